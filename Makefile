@@ -1,0 +1,26 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint
+
+demo: .venv/installed
+	$(BIN)/deepglo demo
+
+test: lint
+	$(BIN)/pytest
+
+lint: .venv/installed .typing
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	PYTHONPATH=.typing $(BIN)/lint-imports
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
+	touch $@
+
+# mypy cannot follow an editable install, so it reads the packages through links.
+.typing:
+	mkdir -p .typing/deepglo
+	ln -s ../../tasks ../../flows ../../deployments .typing/deepglo/

@@ -1,0 +1,1 @@
+"""DeepGLO in plain torch, NumPy and pandas."""

@@ -1,0 +1,1 @@
+"""Panels of series, and the forecasts made from them."""

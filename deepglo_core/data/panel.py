@@ -1,0 +1,118 @@
+"""Series on a regular grid of dates: their history through `as_of`, then their plan."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+Flags = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A text covariate. `codes` is (series, days): 0 is no label, and code c is `names[c - 1]`."""
+
+    codes: NDArray[np.int16]
+    names: tuple[str, ...]
+
+    def recoded(self, names: Sequence[str]) -> Labels:
+        """The same labels under another list of names. One that is not in the list becomes no label."""
+        lookup = np.append(0, pd.Index(names, dtype=str).get_indexer(pd.Index(self.names, dtype=str)) + 1)
+        return Labels(lookup.astype(np.int16)[self.codes], tuple(names))
+
+
+@dataclass(frozen=True)
+class Panel:
+    """What a model may see. Demand after `as_of` is not hidden in here: it is absent.
+
+    `history` is the number of dates through `as_of`; `days` counts the planned dates after it too.
+    """
+
+    series: pd.DataFrame
+    """One row for each series, sorted by key: the keys, then the attributes. All text; "" is a blank attribute."""
+    keys: tuple[str, ...]
+    dates: pd.DatetimeIndex
+    """(days,), evenly spaced."""
+    demand: Floats
+    """(series, history), at least 0. NaN is unknown: not received, quarantined, or before the series' first row."""
+    can_sell: Flags
+    """(series, days). False where the series is closed or unlisted."""
+    numbers: Mapping[str, Floats] = field(default_factory=dict)
+    """Numeric known covariates, (series, days). NaN is no value."""
+    labels: Mapping[str, Labels] = field(default_factory=dict)
+    """Text known covariates, public holidays among them."""
+    past: Mapping[str, Floats] = field(default_factory=dict)
+    """Covariates known only afterwards, (series, history). NaN is no value."""
+    stockout: Floats | None = None
+    """(series, history): the share of each day spent out of stock, from 0 to 1."""
+    price: str | None = None
+    """The entry of `numbers` that is the price."""
+
+    def __len__(self) -> int:
+        return len(self.series)
+
+    @property
+    def history(self) -> int:
+        return int(self.demand.shape[1])
+
+    @property
+    def as_of(self) -> pd.Timestamp:
+        return self.dates[self.history - 1]
+
+    @property
+    def step(self) -> pd.Timedelta:
+        return self.dates[1] - self.dates[0]
+
+    def take(self, rows: NDArray[np.integer] | slice = slice(None), days: slice = slice(None)) -> Panel:
+        """Some of the series over some of the dates, which must start no later than `as_of`."""
+        span = slice(*days.indices(len(self.dates)))
+        return replace(
+            self,
+            series=self.series.iloc[rows].reset_index(drop=True),
+            dates=self.dates[span],
+            demand=self.demand[rows, span],
+            can_sell=self.can_sell[rows, span],
+            numbers={name: values[rows, span] for name, values in self.numbers.items()},
+            labels={name: Labels(label.codes[rows, span], label.names) for name, label in self.labels.items()},
+            past={name: values[rows, span] for name, values in self.past.items()},
+            stockout=None if self.stockout is None else self.stockout[rows, span],
+        )
+
+    def until(self, as_of: pd.Timestamp) -> Panel:
+        """The panel at an earlier `as_of`: later demand is dropped, and later covariates become the plan."""
+        end = int(self.dates.searchsorted(as_of, side="right"))
+        return replace(
+            self,
+            demand=self.demand[:, :end],
+            past={name: values[:, :end] for name, values in self.past.items()},
+            stockout=None if self.stockout is None else self.stockout[:, :end],
+        )
+
+
+def stack_panels(panels: Sequence[Panel]) -> Panel:
+    """Join panels of different series over the same dates, in key order."""
+    first = panels[0]
+    if len(panels) == 1:
+        return first
+
+    def stack_labels(name: str) -> Labels:
+        names = sorted({label for panel in panels for label in panel.labels[name].names})
+        return Labels(np.concatenate([panel.labels[name].recoded(names).codes for panel in panels]), tuple(names))
+
+    stockouts = [panel.stockout for panel in panels if panel.stockout is not None]
+    stacked = replace(
+        first,
+        series=pd.concat([panel.series for panel in panels], ignore_index=True),
+        demand=np.concatenate([panel.demand for panel in panels]),
+        can_sell=np.concatenate([panel.can_sell for panel in panels]),
+        numbers={name: np.concatenate([panel.numbers[name] for panel in panels]) for name in first.numbers},
+        labels={name: stack_labels(name) for name in first.labels},
+        past={name: np.concatenate([panel.past[name] for panel in panels]) for name in first.past},
+        stockout=np.concatenate(stockouts) if stockouts else None,
+    )
+    return stacked.take(stacked.series.sort_values(list(first.keys)).index.to_numpy())

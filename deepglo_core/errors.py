@@ -1,0 +1,13 @@
+"""The errors that a user can act on. Each message names the cause and the fix."""
+
+
+class DeepGLOError(Exception):
+    """Shown without a traceback, and never retried."""
+
+
+class DataError(DeepGLOError, ValueError):
+    """The data cannot be forecast as it is."""
+
+
+class ModelError(DeepGLOError):
+    """A model diverged, cannot be loaded, or does not fit the data or settings given to it."""

@@ -1,0 +1,91 @@
+"""The one interface that DeepGLO, its ablations and the baselines share."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, Self
+
+from torch import Tensor
+
+from deepglo_core.data.forecast import Forecast
+from deepglo_core.data.history import History, Mapper, in_turn
+from deepglo_core.data.panel import Panel
+
+Progress = Callable[[str, int, int], None]
+"""Called with a stage's name, the steps done and the steps in all."""
+
+
+def no_progress(stage: str, done: int, total: int) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """Where the work runs. Nothing here changes a result, beyond a device's rounding."""
+
+    device: str = "cpu"
+    map: Mapper = in_turn
+    progress: Progress = no_progress
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A forecaster as plain data: values that fit in JSON, and named tensors."""
+
+    values: dict[str, Any]
+    tensors: dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    """What a report can show of a model's insides."""
+
+    curves: dict[str, list[tuple[int, float]]]
+    """Losses by name, as (step, loss)."""
+    basis: Tensor | None = None
+    """(rank, days), ending at the date that the forecaster is rolled to."""
+    basis_forecast: Tensor | None = None
+    """(rank, horizon)"""
+
+
+class Forecaster(Protocol):
+    """A trained model. Immutable and picklable."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def horizon(self) -> int:
+        """The longest horizon that it forecasts."""
+
+    @property
+    def days_back(self) -> int:
+        """How many dates of history `predict` reads."""
+
+    @property
+    def days_ahead(self) -> int:
+        """How many dates of plan `predict` reads: the horizon, and perhaps a few more."""
+
+    def roll(self, history: History, runtime: Runtime) -> Self:
+        """The same weights, with what series share brought up to `history.as_of`.
+
+        The result depends on the weights and `history` alone, not on earlier rolls.
+        """
+
+    def predict(self, panel: Panel, horizon: int, levels: Sequence[float], device: str = "cpu") -> Forecast:
+        """Forecast a panel that ends at the date rolled to. Each series' result is independent of the others."""
+
+    def diagnostics(self) -> Diagnostics: ...
+
+    def stored(self) -> Stored:
+        """What `restore` needs to rebuild it, before any roll."""
+
+    @classmethod
+    def restore(cls, stored: Stored) -> Self: ...
+
+
+def forecast_partition(
+    forecaster: Forecaster, history: History, horizon: int, levels: Sequence[float], device: str, partition: int
+) -> Forecast:
+    """Forecast one partition with a forecaster that is rolled to `history.as_of`."""
+    panel = history.read(partition, forecaster.days_back, forecaster.days_ahead)
+    return forecaster.predict(panel, horizon, levels, device)

@@ -1,0 +1,1 @@
+"""The pieces that both recipes are built from."""

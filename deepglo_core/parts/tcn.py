@@ -1,0 +1,68 @@
+"""The causal dilated temporal convolution network, and LeveledInit."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+class TCN(nn.Module):
+    """Causal convolutions with ReLU between them. Tensors are (batch, steps, channels).
+
+    Layer i has `kernels[i]` taps, `dilations[i]` steps apart. The dilations default to 1, 2, 4 and so on.
+    """
+
+    def __init__(self, channels: Sequence[int], kernels: Sequence[int], dilations: Sequence[int] | None = None) -> None:
+        """`channels` counts the input's channels, then each layer's."""
+        super().__init__()
+        self.kernels = tuple(kernels)
+        self.dilations = tuple(dilations or [2**i for i in range(len(kernels))])
+        # A layer is a linear map of its taps, oldest first: on a CPU that is faster than a dilated Conv1d.
+        self.layers = nn.ModuleList(
+            nn.Linear(kernel * before, after)
+            for kernel, (before, after) in zip(kernels, pairwise(channels), strict=True)
+        )
+
+    @property
+    def receptive_field(self) -> int:
+        return 1 + sum((kernel - 1) * dilation for kernel, dilation in zip(self.kernels, self.dilations, strict=True))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """The output at every step, which depends on that step and earlier ones."""
+        state = inputs
+        for i, (layer, kernel, dilation) in enumerate(zip(self.layers, self.kernels, self.dilations, strict=True)):
+            padded = functional.pad(state.relu() if i else state, (0, 0, (kernel - 1) * dilation, 0))
+            taps = [padded[:, tap * dilation : tap * dilation + inputs.shape[1]] for tap in range(kernel)]
+            state = layer(torch.cat(taps, -1))
+        return state
+
+    def newest(self, inputs: Tensor) -> list[Tensor]:
+        """Each layer's output at the last step, (batch, channels), computing only the steps that feed it.
+
+        `inputs` must span the receptive field, and each dilation must divide the next.
+        """
+        state, outputs = inputs[:, -self.receptive_field :], []
+        strides = [after // before for before, after in pairwise(self.dilations)] + [1]
+        for i, (layer, kernel, stride) in enumerate(zip(self.layers, self.kernels, strides, strict=True)):
+            state = state.relu() if i else state
+            taps = state.unflatten(1, (-1, kernel)) if stride == kernel else state.unfold(1, kernel, stride).mT
+            state = layer(taps.flatten(2))
+            outputs.append(state[:, -1])
+        return outputs
+
+
+@torch.no_grad()
+def leveled_init(tcn: TCN, series_channels: int = 1) -> TCN:
+    """Make the network return a moving average of its first `series_channels` inputs, which must be at least 0.
+
+    The other inputs are covariates, and start with no weight.
+    """
+    for i, (layer, kernel) in enumerate(zip(tcn.layers, tcn.kernels, strict=True)):
+        assert isinstance(layer, nn.Linear)
+        weight = layer.weight.zero_().unflatten(1, (kernel, -1))
+        averaged = weight[..., :series_channels] if i == 0 else weight
+        averaged.fill_(1 / averaged[0].numel())
+        layer.bias.zero_()
+    return tcn

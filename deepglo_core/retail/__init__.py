@@ -1,0 +1,1 @@
+"""The retail recipe, which is the default."""

@@ -1,0 +1,32 @@
+"""What a model is trained with. Imports no torch, so that reading settings is quick."""
+
+from typing import Literal
+
+from pydantic import BaseModel, NonNegativeInt, PositiveFloat, PositiveInt
+
+DEFAULT_QUANTILES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+DEFAULT_MODELS = ("deepglo", "local", "global", "seasonal_naive")
+PAPER_MODELS = ("paper", "paper_local", "paper_global", "paper_plain_init", "dln", "trmf")
+
+
+class ModelSettings(BaseModel, frozen=True, extra="forbid"):
+    """The recipe and its sizes. A size left out takes the recipe's own default."""
+
+    recipe: Literal["retail", "paper"] = "retail"
+    seed: NonNegativeInt = 0
+    rank: PositiveInt | None = None
+    width: PositiveInt | None = None
+    steps: PositiveInt | None = None
+    learning_rate: PositiveFloat | None = None
+
+
+class Roles(BaseModel, frozen=True, extra="forbid"):
+    """The covariates, and the columns among them that have a meaning of their own."""
+
+    known: tuple[str, ...] = ()
+    past: tuple[str, ...] = ()
+    price: str | None = None
+    open: str | None = None
+    listed: str | None = None
+    stockout: str | None = None
+    stockout_full: PositiveFloat = 1.0

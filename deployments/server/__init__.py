@@ -1,0 +1,1 @@
+"""The Prefect server that a project runs on, and its schedules."""

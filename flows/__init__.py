@@ -1,0 +1,1 @@
+"""Prefect flows, which order the pipeline's steps."""

@@ -1,0 +1,57 @@
+"""Writes that a reader sees whole or not at all, even after a kill or a power cut."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+STAGING_PREFIX = ".staging-"
+
+
+@contextmanager
+def staged(target: Path) -> Iterator[Path]:
+    """Yield a free path beside `target`. The file, link or new folder made there becomes `target` in one step."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f"{STAGING_PREFIX}{uuid.uuid4().hex}-{target.name}")
+    try:
+        yield draft
+        move_into_place(draft, target)
+    finally:
+        remove(draft)
+
+
+def move_into_place(draft: Path, target: Path) -> None:
+    """Rename a finished file, link or folder, once its contents are on disk."""
+    if not draft.is_symlink():
+        for path in [*draft.rglob("*"), draft]:
+            _flush(path)
+    draft.replace(target)
+    _flush(target.parent)
+
+
+def write_text(target: Path, text: str) -> None:
+    with staged(target) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+def point(link: Path, target: Path) -> None:
+    """Make `link` lead to `target`. The link is relative, so the project folder can move."""
+    with staged(link) as draft:
+        draft.symlink_to(os.path.relpath(target, link.parent))
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

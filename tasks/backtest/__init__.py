@@ -1,0 +1,1 @@
+"""Rolling-window backtests."""

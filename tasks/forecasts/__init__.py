@@ -1,0 +1,1 @@
+"""Making, checking, publishing and scoring forecasts."""

@@ -1,0 +1,1 @@
+"""Taking new deliveries into the sales store."""

@@ -1,0 +1,1 @@
+"""Working out the settings for a new user's files."""

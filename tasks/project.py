@@ -1,0 +1,47 @@
+"""A project folder: its settings, and where everything in it lives."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from deepglo.tasks.settings import SETTINGS_FILE, Settings, load_settings
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    settings: Settings
+
+    @classmethod
+    def open(cls, folder: Path | str) -> Project:
+        root = Path(folder).resolve()
+        return cls(root, load_settings(root / SETTINGS_FILE))
+
+    @property
+    def forecasts(self) -> Path:
+        return self.root / "forecasts"
+
+    @property
+    def state(self) -> Path:
+        """Everything that deepglo keeps for itself."""
+        return self.root / ".deepglo"
+
+    @property
+    def store(self) -> Path:
+        return self.state / "store"
+
+    @property
+    def models(self) -> Path:
+        return self.state / "models"
+
+    @property
+    def prefect_home(self) -> Path:
+        return self.state / "prefect"
+
+    def lock(self) -> FileLock:
+        """Held only to commit, promote and publish. The operating system frees it when its holder dies."""
+        self.state.mkdir(exist_ok=True)
+        return FileLock(self.state / "lock")

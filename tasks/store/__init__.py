@@ -1,0 +1,1 @@
+"""The sales store: numbered commits, read as of any date."""
