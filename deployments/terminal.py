@@ -1,0 +1,53 @@
+"""What the commands share: their common options, and how they write to a terminal."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import date, datetime
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+from deepglo.tasks.progress import report_progress, watching
+
+# Ids, paths and values come from users' data, so nothing printed is read as rich's markup.
+console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+errors = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
+
+HERE = Path()
+ProjectOption = Annotated[Path, typer.Option("--project", metavar="DIR", help="The folder that holds deepglo.toml.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for a program to read.")]
+
+
+def date_option(name: str, help: str) -> Any:
+    return typer.Option(name, parser=_parse_date, metavar="DATE", help=help)
+
+
+def _parse_date(text: str) -> date:
+    try:
+        return datetime.strptime(text, "%Y-%m-%d").date()
+    except ValueError:
+        raise typer.BadParameter(f"{text!r} is not a date. Write it like 2025-03-31.") from None
+
+
+@contextmanager
+def progress_bars(first_stage: str = "Starting") -> Iterator[None]:
+    """Show the stage at hand on a terminal, and nothing in a pipe or a log."""
+    stage_name = TextColumn("{task.description}", markup=False)
+    columns = SpinnerColumn(), stage_name, BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    with Progress(
+        *columns, console=errors, transient=True, disable=not errors.is_terminal, redirect_stdout=False
+    ) as bars:
+
+        def show(stage: str, done: int, total: int) -> None:
+            for bar in bars.tasks:
+                if bar.description != stage:
+                    bars.remove_task(bar.id)
+            current = bars.task_ids[0] if bars.task_ids else bars.add_task(stage, total=None)
+            bars.update(current, completed=done, total=total or None)
+
+        with watching(show):
+            report_progress(first_stage)
+            yield

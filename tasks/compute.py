@@ -1,0 +1,105 @@
+"""Where partitions are worked on: Dask's threads, a local cluster, or a scheduler that is already running."""
+
+from __future__ import annotations
+
+import logging
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import dask
+from dask.system import CPU_COUNT
+
+from deepglo.tasks.errors import SettingsError
+from deepglo.tasks.progress import report_progress
+from deepglo.tasks.project import Project
+from deepglo_core.data.history import Item, Mapper, Result
+
+if TYPE_CHECKING:
+    from deepglo_core.forecaster import Progress, Runtime
+
+WORKER_WAIT_SECONDS = 120
+
+
+@contextmanager
+def open_runtime(project: Project, progress: Progress = report_progress) -> Iterator[Runtime]:
+    """The device, torch's threads and the mapper that `[compute]` asks for."""
+    import torch
+
+    from deepglo_core.forecaster import Runtime
+
+    compute = project.settings.compute
+    if compute.device == "cuda" and not torch.cuda.is_available():
+        raise SettingsError('[compute] device is "cuda", but torch finds no CUDA device. Set it to "auto" or "cpu".')
+    device = "cuda" if compute.device != "cpu" and torch.cuda.is_available() else "cpu"
+    # torch's own count follows OMP_NUM_THREADS, and Dask's follows a container's CPU quota.
+    threads = compute.threads or min(torch.get_num_threads(), CPU_COUNT)
+    with _torch_threads(threads), open_mapper(project, threads) as mapper:
+        yield Runtime(device, mapper, progress)
+
+
+@contextmanager
+def open_mapper(project: Project, threads: int = CPU_COUNT) -> Iterator[Mapper]:
+    """The mapper alone, for work that needs no model. It does not import torch."""
+    compute = project.settings.compute
+    if not compute.workers and not compute.scheduler:
+        yield _DaskMapper({"scheduler": "threads", "num_workers": compute.threads or threads})
+        return
+
+    from distributed import Client, LocalCluster
+
+    with ExitStack() as stack:
+        cluster = compute.scheduler or stack.enter_context(
+            LocalCluster(
+                n_workers=compute.workers,
+                threads_per_worker=1,
+                host="127.0.0.1",
+                dashboard_address="127.0.0.1:0",
+                silence_logs=logging.ERROR,
+            )
+        )
+        try:
+            client = stack.enter_context(Client(cluster, set_as_default=False))
+            client.wait_for_workers(1, timeout=WORKER_WAIT_SECONDS)
+        except OSError as error:
+            raise SettingsError(
+                f"No Dask worker answers at {cluster}. Start the scheduler and its workers, "
+                "or remove `scheduler` from [compute]."
+            ) from error
+        yield _DaskMapper({"scheduler": client})
+
+
+@dataclass(frozen=True)
+class _DaskMapper:
+    options: dict[str, Any]
+
+    def __call__(self, function: Callable[[Item], Result], items: Iterable[Item], /) -> list[Result]:
+        # Bound into a partial, the item is opaque to Dask, which would otherwise search it for graphs and keys.
+        calls = [dask.delayed(partial(_call, function, item), pure=False)() for item in items]
+        with _torch_threads(1):
+            return list(dask.compute(*calls, **self.options))
+
+
+def _call(function: Callable[[Item], Result], item: Item) -> Result:
+    """One torch thread for each partition: sums then round alike on any number of threads or workers."""
+    with _torch_threads(1):
+        return function(item)
+
+
+@contextmanager
+def _torch_threads(count: int) -> Iterator[None]:
+    """Set torch's threads for a while, if this process uses torch at all."""
+    if "torch" not in sys.modules:
+        yield
+        return
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
