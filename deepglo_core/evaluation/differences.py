@@ -1,0 +1,92 @@
+"""How much two models' scores differ, and how sure that is.
+
+Cells are far from independent: a date's shock reaches every series, and a series' wrong level lasts for days. So the
+variance is clustered both ways, by period and by series, and the interval is Student's with the fewer clusters.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from deepglo_core.evaluation.metrics import Metric
+
+CONFIDENCE = 0.95
+FEWEST_PERIODS = 4
+SERIES_GROUPS = 64
+
+
+@dataclass(frozen=True)
+class Clusters:
+    """One model's error sums over the same cells, cut two ways."""
+
+    by_step: pd.DataFrame
+    """Indexed by window and step."""
+    by_group: pd.DataFrame
+    """Indexed by window and `series_groups`."""
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A model's score against a rival's, each a mean over windows. Below 0 the model is better. None is undefined."""
+
+    difference: float | None = None
+    change: float | None = None
+    """The difference as a share of the rival's score."""
+    low: float | None = None
+    """The bounds of `change`."""
+    high: float | None = None
+
+
+def series_groups(keys: pd.DataFrame) -> "pd.Series[int]":
+    """Deal series into groups by key alone, so that partitions agree."""
+    return (pd.util.hash_pandas_object(keys, index=False) % SERIES_GROUPS).astype(int)
+
+
+def compare(model: Clusters, rival: Clusters, metric: Metric) -> Difference:
+    ours, theirs = (_shares(side.by_step, metric) for side in (model, rival))
+    if ours.empty or theirs.empty:
+        return Difference()
+    difference = float(ours.sum() - theirs.sum())
+    if theirs.sum() == 0:
+        return Difference(difference)
+    ratio = float(ours.sum() / theirs.sum())
+    if ratio == 0:
+        return Difference(difference, -1.0)
+
+    # Each cluster's pull on the logarithm of the ratio.
+    by_period = _pull(ours, theirs).groupby(_periods(ours.index)).sum()
+    by_group = _pull(_shares(model.by_group, metric), _shares(rival.by_group, metric)).groupby(level=1).sum()
+    ways = [pulls for pulls in (by_period, by_group) if len(pulls) > 1]
+    if len(by_period) < 2:
+        return Difference(difference, ratio - 1)
+    variance = sum(float((pulls**2).sum()) * len(pulls) / (len(pulls) - 1) for pulls in ways)
+    reach = student_reach(min(len(pulls) for pulls in ways) - 1) * math.sqrt(variance)
+    return Difference(difference, ratio - 1, ratio * math.exp(-reach) - 1, ratio * math.exp(reach) - 1)
+
+
+def student_reach(freedom: int) -> float:
+    """The t within which `CONFIDENCE` of Student's distribution lies. As an angle, its density is a cosine's power."""
+    edges = np.linspace(0, np.pi / 2, 4001)
+    mass = np.cumsum(np.cos((edges[1:] + edges[:-1]) / 2) ** (freedom - 1))
+    return math.sqrt(freedom) * math.tan(np.interp(CONFIDENCE * mass[-1], mass, edges[1:]))
+
+
+def _shares(sums: pd.DataFrame, metric: Metric) -> "pd.Series[float]":
+    """Each row's part of the mean over windows, leaving out windows whose score is undefined."""
+    denominators = sums[metric.denominator].groupby(level=0).transform("sum")
+    shares = (sums[metric.numerator] / denominators)[denominators > 0]
+    return shares / shares.index.get_level_values(0).nunique()
+
+
+def _pull(ours: "pd.Series[float]", theirs: "pd.Series[float]") -> "pd.Series[float]":
+    return (ours / ours.sum()).sub(theirs / theirs.sum(), fill_value=0)
+
+
+def _periods(index: pd.Index) -> "pd.Index[int]":
+    """Whole windows, whose days share an origin. With too few of them, equal runs of days within each."""
+    window, windows = pd.factorize(index.get_level_values(0))
+    step = index.get_level_values(1).to_numpy()
+    runs = math.ceil(FEWEST_PERIODS / len(windows))
+    return pd.Index(window * runs + (step - 1) * runs // step.max())
