@@ -1,1 +1,1 @@
-"""Self-contained HTML pages and their charts."""
+"""What reports are made of: pages, charts and Markdown, in which users' text stays text."""

@@ -1,0 +1,17 @@
+"""Markdown for Prefect's artifacts, whose page would follow links and load images found in users' text."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+_SYNTAX = re.compile(r"[!-/:-@\[-`{-~]")
+
+
+def text(value: object) -> str:
+    """The value on one line, with every punctuation mark escaped."""
+    return _SYNTAX.sub(r"\\\g<0>", " ".join(str(value).splitlines()))
+
+
+def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
+    lines = [[text(cell) for cell in row] for row in (header, *rows)]
+    lines.insert(1, ["---"] * len(header))
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)

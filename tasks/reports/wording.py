@@ -1,0 +1,33 @@
+"""Numbers, dates and lists as a reader wants them."""
+
+import math
+from collections.abc import Iterable
+from datetime import date
+
+UNDEFINED = "undefined"
+
+
+def number(value: float | None, spec: str = ".1%") -> str:
+    if value is None or math.isnan(value):
+        return UNDEFINED
+    return format(value, spec).replace("-", "−")
+
+
+def units(value: float) -> str:
+    """Whole units, or three digits of a small amount."""
+    return number(value, ",.0f" if abs(value) >= 100 else ".3g")
+
+
+def day(value: date | str) -> str:
+    """A date, or its ISO text, as 5 Mar 2027."""
+    parsed = date.fromisoformat(value) if isinstance(value, str) else value
+    return f"{parsed.day} {parsed:%b %Y}"
+
+
+def counted(count: float, one: str, many: str | None = None) -> str:
+    return f"{count:,.0f} {one if count == 1 else many or one + 's'}"
+
+
+def listed(words: Iterable[str]) -> str:
+    *first, last = words
+    return f"{', '.join(first)} and {last}" if first else last
