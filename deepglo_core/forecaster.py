@@ -9,6 +9,7 @@ from torch import Tensor
 from deepglo_core.data.forecast import Forecast
 from deepglo_core.data.history import History, Mapper, in_turn
 from deepglo_core.data.panel import Panel
+from deepglo_core.errors import ModelError
 
 Progress = Callable[[str, int, int], None]
 """Called with a stage's name, the steps done and the steps in all."""
@@ -81,6 +82,11 @@ class Forecaster(Protocol):
 
     @classmethod
     def restore(cls, stored: Stored) -> Self: ...
+
+
+def require_horizon(forecaster: Forecaster, horizon: int) -> None:
+    if not 1 <= horizon <= forecaster.horizon:
+        raise ModelError(f"The model was trained for a horizon of up to {forecaster.horizon}, not {horizon}.")
 
 
 def forecast_partition(

@@ -1,0 +1,68 @@
+"""Seasonal naive: the forecast that every model has to beat."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from statistics import NormalDist
+
+import numpy as np
+
+from deepglo_core.data.forecast import Forecast
+from deepglo_core.data.history import History
+from deepglo_core.data.panel import Panel
+from deepglo_core.forecaster import Diagnostics, Runtime, Stored, require_horizon
+
+SEASONS_READ = 8
+
+
+@dataclass(frozen=True)
+class SeasonalNaive:
+    """Repeats the last selling day of the same weekday, with normal intervals from its own past errors."""
+
+    horizon: int
+    season: int
+
+    @property
+    def name(self) -> str:
+        return "seasonal_naive"
+
+    @property
+    def days_back(self) -> int:
+        return SEASONS_READ * self.season
+
+    @property
+    def days_ahead(self) -> int:
+        return self.horizon
+
+    def roll(self, history: History, runtime: Runtime) -> SeasonalNaive:
+        return self
+
+    def predict(self, panel: Panel, horizon: int, levels: Sequence[float], device: str = "cpu") -> Forecast:
+        require_horizon(self, horizon)
+        recent = np.where(panel.can_sell[:, : panel.history], panel.demand, np.nan)[:, -self.days_back :]
+        padded = np.pad(recent.astype(float), [(0, 0), (self.days_back - recent.shape[1], 0)], constant_values=np.nan)
+        newest_first = padded.reshape(len(panel), SEASONS_READ, self.season)[:, ::-1]
+        last = np.take_along_axis(newest_first, np.isnan(newest_first).argmin(1)[:, None], 1)[:, 0]
+        level = _observed_mean(newest_first)
+        steps = np.arange(horizon)
+        mean = np.where(np.isnan(last), level, last)[:, steps % self.season]
+        spread = np.sqrt(_observed_mean(np.diff(newest_first, axis=1) ** 2) * (steps // self.season + 1))
+        quantiles = mean[..., None] + spread[..., None] * np.array([NormalDist().inv_cdf(level) for level in levels])
+        return Forecast.of(panel, levels, mean, quantiles, self.name)
+
+    def diagnostics(self) -> Diagnostics:
+        return Diagnostics(curves={})
+
+    def stored(self) -> Stored:
+        return Stored(asdict(self), {})
+
+    @classmethod
+    def restore(cls, stored: Stored) -> SeasonalNaive:
+        return cls(**stored.values)
+
+
+def _observed_mean(values: np.ndarray) -> np.ndarray:
+    """(series, seasons, season) to (series, 1); 0 for a series with no values."""
+    mean: np.ndarray = np.nansum(values, (1, 2)) / np.isfinite(values).sum((1, 2)).clip(min=1)
+    return mean[:, None]

@@ -1,0 +1,53 @@
+"""Every model by its name: how it is trained, and how it is rebuilt from disk."""
+
+from deepglo_core import paper
+from deepglo_core.baselines import SeasonalNaive
+from deepglo_core.data.history import History
+from deepglo_core.errors import ModelError
+from deepglo_core.forecaster import Forecaster, Runtime, Stored
+from deepglo_core.parts.calendar import season_length
+from deepglo_core.settings import DEFAULT_MODELS, PAPER_MODELS, ModelSettings
+
+
+def live_model_name(settings: ModelSettings) -> str:
+    return "deepglo" if settings.recipe == "retail" else "paper"
+
+
+def fit_factors(history: History, horizon: int, settings: ModelSettings, runtime: Runtime) -> Forecaster:
+    """The recipe's first stage, TCN-MF, which is a forecaster itself."""
+    name = "global" if settings.recipe == "retail" else "paper_global"
+    return fit_forecaster(name, history, horizon, settings, runtime)
+
+
+def fit_forecaster(
+    name: str,
+    history: History,
+    horizon: int,
+    settings: ModelSettings,
+    runtime: Runtime,
+    factors: Forecaster | None = None,
+) -> Forecaster:
+    """Train a model on `history`. `factors`, its recipe's TCN-MF on the same history, saves fitting that again."""
+    if name == "seasonal_naive":
+        return SeasonalNaive(horizon, season_length(history.step))
+    if name in PAPER_MODELS:
+        return paper.fit_paper(name, history, horizon, settings, runtime, factors)
+    raise _unknown(name)
+
+
+def restore_forecaster(name: str, stored: Stored) -> Forecaster:
+    if name == "seasonal_naive":
+        return SeasonalNaive.restore(stored)
+    if name in PAPER_MODELS:
+        return paper.restore_paper(name, stored)
+    raise _unknown(name)
+
+
+def check_fits(forecaster: Forecaster, history: History) -> None:
+    """Raise ModelError unless `history` has the columns that the forecaster was trained with."""
+    if schema := getattr(forecaster, "schema", None):
+        schema.require_fit(history.read(0, 2, 1))
+
+
+def _unknown(name: str) -> ModelError:
+    return ModelError(f"There is no model named {name!r}. Choose from {', '.join(DEFAULT_MODELS + PAPER_MODELS)}.")

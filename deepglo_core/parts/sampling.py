@@ -1,0 +1,38 @@
+"""The part of a panel that training holds in memory."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from deepglo_core.data.history import History
+from deepglo_core.data.panel import Panel, stack_panels
+from deepglo_core.errors import DataError
+from deepglo_core.forecaster import Runtime
+
+MAX_CELLS = 20_000_000
+MAX_AGE = pd.Timedelta(days=6 * 365)
+
+
+def series_ids(panel: Panel) -> NDArray[np.int64]:
+    """A hash of each series' keys, which names it whatever the order or partition."""
+    hashes = pd.util.hash_pandas_object(panel.series[list(panel.keys)], index=False)
+    return hashes.to_numpy().view(np.int64).copy()
+
+
+def sample_panel(history: History, ahead: int, runtime: Runtime) -> Panel:
+    """Every series if they fit in `MAX_CELLS`, else a share of them that their keys alone decide."""
+    back = min(history.length, max(2, MAX_AGE // history.step))
+    share = MAX_CELLS / max(1, history.series_count * back)
+    panel = stack_panels(runtime.map(partial(_read_share, history, back, ahead, share), range(history.partitions)))
+    if np.isnan(panel.demand).all():
+        raise DataError(f"There are no sales on or before {history.as_of:%Y-%m-%d} to train on.")
+    return panel
+
+
+def _read_share(history: History, back: int, ahead: int, share: float, partition: int) -> Panel:
+    panel = history.read(partition, back, ahead)
+    if share >= 1:
+        return panel
+    return panel.take(np.flatnonzero(series_ids(panel) / 2.0**64 + 0.5 < share))

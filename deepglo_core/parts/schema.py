@@ -1,0 +1,128 @@
+"""The columns that a model was trained with, and how they become numbers."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+import torch
+from pydantic import BaseModel
+from torch import Tensor
+
+from deepglo_core.data.panel import Floats, Labels, Panel
+from deepglo_core.errors import ModelError
+
+MAX_LABELS = 64
+
+
+class Scaling(BaseModel, frozen=True):
+    mean: float
+    deviation: float
+    """Within a series, so that a change of price is not lost among the differences between items."""
+    spread: float
+    """Over all series, in units of `deviation`."""
+
+    @classmethod
+    def of(cls, values: Floats) -> Scaling:
+        cells = torch.from_numpy(values[:: max(1, values.size // 2_000_000)].astype(np.float64))
+        mean = cells.nanmean().nan_to_num()
+        overall = float((cells - mean).square().nanmean().nan_to_num().sqrt())
+        within = float((cells - cells.nanmean(1, keepdim=True)).square().nanmean().nan_to_num().sqrt())
+        if overall <= 1e-6 * abs(float(mean)):
+            return cls(mean=float(mean), deviation=0.0, spread=1.0)
+        deviation = max(within, overall / 20)
+        return cls(mean=float(mean), deviation=deviation, spread=overall / deviation)
+
+    def apply(self, values: Floats) -> Tensor:
+        """A column that never varied in training stays 0, since nothing was learnt about it."""
+        gain = 1 / self.deviation if self.deviation else 0.0
+        return torch.from_numpy((values - np.float32(self.mean)) * np.float32(gain)).nan_to_num_()
+
+
+class Schema(BaseModel, frozen=True):
+    keys: tuple[str, ...]
+    attributes: tuple[str, ...]
+    step_seconds: float
+    history: int
+    """The number of dates trained on."""
+    price: str | None
+    numbers: dict[str, Scaling]
+    labels: dict[str, tuple[str, ...]]
+    past: dict[str, Scaling]
+
+    @classmethod
+    def of(cls, panel: Panel) -> Schema:
+        """Learnt from the dates through `as_of` alone."""
+        end = panel.history
+        return cls(
+            keys=panel.keys,
+            attributes=tuple(sorted(set(panel.series.columns) - set(panel.keys))),
+            step_seconds=panel.step.total_seconds(),
+            history=end,
+            price=panel.price,
+            numbers={
+                name: Scaling.of(_log_price(values[:, :end]) if name == panel.price else values[:, :end])
+                for name, values in sorted(panel.numbers.items())
+            },
+            labels={name: _unusual_labels(labels, end) for name, labels in sorted(panel.labels.items())},
+            past={name: Scaling.of(values) for name, values in sorted(panel.past.items())},
+        )
+
+    @property
+    def step(self) -> pd.Timedelta:
+        return pd.Timedelta(seconds=self.step_seconds)
+
+    @property
+    def known_count(self) -> int:
+        return len(self.numbers) + len(self.labels)
+
+    def require_fit(self, panel: Panel) -> None:
+        """Raise unless the panel has the columns that the model was trained with."""
+        for what, trained, given in [
+            ("keys", self.keys, panel.keys),
+            ("attributes", self.attributes, sorted(set(panel.series.columns) - set(panel.keys))),
+            ("numeric known columns", self.numbers, sorted(panel.numbers)),
+            ("text known columns", self.labels, sorted(panel.labels)),
+            ("past columns", self.past, sorted(panel.past)),
+            ("price column", [self.price], [panel.price]),
+            ("spacing", [str(self.step)], [str(panel.step)]),
+        ]:
+            if list(trained) != list(given):
+                raise ModelError(f"The model was trained with the {what} {list(trained)}, not {list(given)}.")
+
+    def label_codes(self, panel: Panel) -> Tensor:
+        """(series, labels, days). 0 is the ordinary label, none, or one that training never saw."""
+        codes = [torch.from_numpy(panel.labels[name].recoded(names).codes) for name, names in self.labels.items()]
+        return _stack(codes, len(panel), len(panel.dates)).to(torch.uint8)
+
+    def known(self, panel: Panel) -> Tensor:
+        """(series, known_count, days): each number, scaled, then for each text column whether it has a label."""
+        columns = [
+            scaling.apply(_log_price(panel.numbers[name]) if name == self.price else panel.numbers[name])
+            for name, scaling in self.numbers.items()
+        ]
+        return torch.cat([_stack(columns, len(panel), len(panel.dates)), self.label_codes(panel) > 0], 1)
+
+    def past_values(self, panel: Panel) -> Tensor:
+        """(series, past columns, history), scaled."""
+        return _stack([scaling.apply(panel.past[name]) for name, scaling in self.past.items()], *panel.demand.shape)
+
+
+def _stack(columns: list[Tensor], series: int, days: int) -> Tensor:
+    return torch.stack(columns, 1) if columns else torch.zeros(series, 0, days)
+
+
+def _log_price(prices: Floats) -> Floats:
+    """A day with no price takes the one before, or else the first."""
+    priced = prices > 0
+    first = priced.argmax(1)[:, None].astype(np.int32)
+    nearest = np.maximum.accumulate(np.where(priced, np.arange(prices.shape[1], dtype=np.int32), first), axis=1)
+    logs: Floats = np.log(np.take_along_axis(np.where(priced, prices, np.float32("nan")), nearest, axis=1))
+    return logs
+
+
+def _unusual_labels(labels: Labels, end: int) -> tuple[str, ...]:
+    """The commonest labels, less one that most days carry: that is the ordinary day."""
+    codes = labels.codes[:, :end]
+    counts = np.bincount(codes.ravel(), minlength=len(labels.names) + 1)[1:]
+    ranked = sorted((-count, name) for count, name in zip(counts, labels.names, strict=True))
+    return tuple(sorted([name for count, name in ranked if 0 < -count <= codes.size / 2][:MAX_LABELS]))
