@@ -1,0 +1,137 @@
+"""Starting a Prefect server on loopback, with its state in a folder of our own."""
+
+import errno
+import os
+import socket
+import subprocess
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from deepglo.deployments.server.lifeline import child
+from deepglo_core.errors import DeepGLOError
+
+LOOPBACK = "127.0.0.1"
+USER = "deepglo"
+LONGEST_LOG = 10_000_000
+
+NO_ANALYTICS = {
+    "DO_NOT_TRACK": "1",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+    "PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS": "false",
+}
+# One command needs a record of its runs, but no UI, schedules or automations.
+RECORDS_ONLY = {
+    "PREFECT__SERVER_EPHEMERAL": "1",
+    "PREFECT_SERVER_UI_ENABLED": "false",
+    "PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED": "false",
+}
+
+
+class ServerError(DeepGLOError):
+    """The Prefect server cannot be started or reached."""
+
+
+@dataclass(frozen=True)
+class Address:
+    home: Path
+    port: int
+    password: str = field(repr=False)
+
+    @property
+    def url(self) -> str:
+        return f"http://{LOOPBACK}:{self.port}"
+
+    @property
+    def login(self) -> str:
+        return f"{USER}:{self.password}"
+
+    def client_environment(self) -> dict[str, str]:
+        # A proxy would be sent the password, and could not reach this machine's loopback anyway.
+        direct = ",".join(filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), LOOPBACK]))
+        return {
+            "PREFECT_HOME": str(self.home),
+            "PREFECT_API_URL": f"{self.url}/api",
+            "PREFECT_API_AUTH_STRING": self.login,
+            # The first request waits while the server starts, and perhaps creates its database.
+            "PREFECT_API_REQUEST_TIMEOUT": "600",
+            "no_proxy": direct,
+        }
+
+
+@dataclass(frozen=True)
+class LocalServer:
+    address: Address
+    process: subprocess.Popen[bytes]
+
+    def failure(self) -> ServerError:
+        log = self.address.home / "server.log"
+        lines = log.read_text(encoding="utf-8", errors="replace").splitlines()
+        cause = next((line for line in reversed(lines[-50:]) if "Error: " in line), "it gave no reason")
+        return ServerError(
+            f"The project's Prefect server stopped ({cause.strip()}). Its log is {log}. If the disk is full, free "
+            f"some space. If {self.address.home / 'prefect.db'} is damaged, delete it: it holds the history of runs "
+            "and saved blocks, but no sales, models or forecasts."
+        )
+
+
+@contextmanager
+def local_server(home: Path, password: str, *, port: int = 0, full: bool) -> Iterator[LocalServer]:
+    """Start a server without waiting for it: the port is open at once, and requests queue until it is ready.
+
+    A `full` server also has the UI, the scheduler and automations. Servers can share one home.
+    """
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    log_path = home / "server.log"
+    if log_path.exists() and log_path.stat().st_size > LONGEST_LOG:
+        log_path.replace(home / "server.log.1")
+    with ExitStack() as stack:
+        with _listen(port) as listener, log_path.open("ab") as log:
+            address = Address(home, listener.getsockname()[1], password)
+            process = stack.enter_context(
+                child(
+                    "deepglo.deployments.server.api",
+                    str(listener.fileno()),
+                    pass_fds=[listener.fileno()],
+                    cwd=home,
+                    env=_server_environment(address) | ({} if full else RECORDS_ONLY),
+                    stdout=log,
+                    stderr=log,
+                )
+            )
+        yield LocalServer(address, process)
+
+
+def _listen(port: int) -> socket.socket:
+    try:
+        return socket.create_server((LOOPBACK, port))
+    except OSError as error:
+        if error.errno not in (errno.EADDRINUSE, errno.EACCES):
+            raise
+        raise ServerError(
+            f"Port {port} is taken or not allowed. Choose another with --port, "
+            "or set PREFECT_API_URL to join a Prefect server that is already running."
+        ) from None
+
+
+def _server_environment(address: Address) -> dict[str, str]:
+    defaults = {
+        "PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED": "events,flow_runs",
+        "PREFECT_SERVER_SERVICES_DB_VACUUM_RETENTION_PERIOD": "P400D",
+    }
+    return {
+        **defaults,
+        **os.environ,
+        **NO_ANALYTICS,
+        **address.client_environment(),
+        "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "WARNING",
+        "PREFECT_SERVER_API_AUTH_STRING": address.login,
+        "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": address.url,
+        "PREFECT_SERVER_API_CSRF_PROTECTION_ENABLED": "true",
+        # Relative, so that the UI also works through a tunnel on another port.
+        "PREFECT_SERVER_UI_API_URL": "/api",
+        "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+        "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(address.home / "ui"),
+    }

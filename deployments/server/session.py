@@ -1,0 +1,120 @@
+"""Connecting a command to the right Prefect server."""
+
+import hashlib
+import os
+import re
+import secrets
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from urllib.parse import urlsplit
+
+from deepglo.deployments.server.announcement import running_serve
+from deepglo.deployments.server.local import NO_ANALYTICS, ServerError, local_server
+from deepglo.tasks.project import Project
+from deepglo_core.errors import DeepGLOError
+
+# The command reports the outcome itself. The run's log still goes to the server.
+QUIET = {"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL", "PREFECT_INTERNAL_LOGGING_LEVEL": "CRITICAL"}
+FLUSH_SECONDS = 30
+
+
+@contextmanager
+def prefect_session(project: Project) -> Iterator[None]:
+    """Run flows on PREFECT_API_URL, else on the project's running `serve`, else on an embedded server.
+
+    Enter it before importing a flow: Prefect reads its settings on import, and an embedded server starts meanwhile.
+    """
+    if os.environ.get("PREFECT_API_URL"):
+        with _client(project, {}):
+            check_server()
+            yield
+    elif serve := running_serve(project.prefect_home):
+        with _client(project, serve.client_environment()):
+            yield
+    else:
+        with local_server(project.prefect_home, secrets.token_urlsafe(24), full=False) as server:
+            try:
+                with _client(project, server.address.client_environment()):
+                    yield
+            except DeepGLOError:
+                raise
+            except Exception as error:
+                with suppress(subprocess.TimeoutExpired):
+                    server.process.wait(timeout=1)
+                    raise server.failure() from error
+                raise
+
+
+def project_label(project: Project) -> str:
+    """Names the project's deployments, and tags its runs, on a server that other projects may share."""
+    name = re.sub(r"[^a-z0-9]+", "-", project.root.name.lower()).strip("-")[:40] or "project"
+    return f"{name}-{hashlib.sha256(os.fsencode(project.root)).hexdigest()[:6]}"
+
+
+def check_server() -> None:
+    import httpx
+    from prefect import get_client
+
+    client = get_client(sync_client=True)
+    server = urlsplit(str(client.api_url)).netloc.rpartition("@")[2]
+    try:
+        with client:
+            client.hello()
+    except httpx.HTTPStatusError as error:
+        raise ServerError(
+            f"The Prefect server at {server} answered {error.response.status_code}. Check that PREFECT_API_URL is "
+            "its API, which usually ends in /api, and that PREFECT_API_AUTH_STRING or PREFECT_API_KEY is right."
+        ) from None
+    except httpx.TransportError:
+        raise ServerError(
+            f"No Prefect server answers at {server}. Start it, or unset PREFECT_API_URL to use the project's own."
+        ) from None
+
+
+@contextmanager
+def prefect_environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set variables for this process and its children, whether or not Prefect has already read its settings."""
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    _reload_settings()
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+def flush_records() -> None:
+    """Send the logs and task runs that Prefect still holds in memory."""
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
+
+    APILogWorker.drain_all(timeout=FLUSH_SECONDS)
+    EventsWorker.drain_all(timeout=FLUSH_SECONDS)
+
+
+@contextmanager
+def _client(project: Project, connection: Mapping[str, str]) -> Iterator[None]:
+    quiet = {name: os.environ.get(name, level) for name, level in QUIET.items()}
+    with prefect_environment({**NO_ANALYTICS, **quiet, **connection}):
+        from prefect import tags
+
+        try:
+            with tags(project_label(project)):
+                yield
+        finally:
+            flush_records()
+
+
+def _reload_settings() -> None:
+    if "prefect" in sys.modules:
+        from prefect.context import refresh_global_settings_context
+        from prefect.logging.configuration import setup_logging
+
+        refresh_global_settings_context()
+        setup_logging()

@@ -1,0 +1,127 @@
+"""Telling whoever is on call, through a Prefect notification block."""
+
+import hashlib
+import html
+import os
+from pathlib import Path
+from typing import Any, Literal
+
+from prefect import Flow
+from prefect.blocks.abstract import NotificationBlock
+from prefect.blocks.core import Block
+from prefect.blocks.fields import SecretDict
+from prefect.blocks.notifications import CustomWebhookNotificationBlock
+from prefect.client.schemas.objects import FlowRun
+from prefect.exceptions import MissingContextError
+from prefect.logging import get_logger, get_run_logger
+from prefect.states import State
+
+from deepglo.tasks.errors import Refused, SettingsError
+from deepglo.tasks.project import Project
+from deepglo_core.errors import DataError, DeepGLOError
+
+Kind = Literal["failure", "crash", "refusal", "drift"]
+
+WEBHOOK_VARIABLE = "DEEPGLO_ALERT_WEBHOOK"
+# `serve` sets this for its runs, so that a mistake made later in deepglo.toml still reaches someone.
+LAST_BLOCK_VARIABLE = "DEEPGLO_LAST_ALERT_BLOCK"
+LONGEST_BODY = 3000
+
+
+def alert(project: Project, kind: Kind, title: str, body: str, *, once: str | None = None) -> bool:
+    """Send an alert, and say whether it was delivered. Never raises.
+
+    `once` names the event, such as "history-doubled-<model id>". A delivered event is not sent again.
+    """
+    receipt = project.state / "alerts" / hashlib.sha256(f"{kind} {once}".encode()).hexdigest()[:32] if once else None
+    if receipt and receipt.exists():
+        return False
+    delivered = _send(project.settings.alerts.block, subject(project.root, kind, title), body)
+    if delivered and receipt:
+        try:
+            receipt.parent.mkdir(parents=True, exist_ok=True)
+            receipt.touch()
+        except OSError as error:
+            _warn(f"The alert may be repeated, because its receipt could not be written: {error}")
+    return delivered
+
+
+def alert_on_failure(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
+    """A flow's `on_failure` hook."""
+    error = state.result(raise_on_failure=False)
+    if isinstance(error, Refused | DataError):
+        alert_on_run(flow_run, "refusal", "was refused", str(error))
+    else:
+        alert_on_run(flow_run, "failure", "failed", str(error) if isinstance(error, DeepGLOError) else state.message)
+
+
+def alert_on_crash(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
+    """A flow's `on_crashed` hook."""
+    alert_on_run(flow_run, "crash", "crashed", state.message)
+
+
+def alert_on_run(flow_run: FlowRun, kind: Kind, ending: str, cause: str | None) -> None:
+    if flow_run.parent_task_run_id and not flow_run.deployment_id:
+        return  # The flow that called this one reports it.
+    folder = Path(flow_run.parameters["project"]).resolve()
+    title, body = f"{flow_run.name} {ending}", cause or "No cause was recorded."
+    try:
+        project = Project.open(folder)
+    except (DeepGLOError, OSError, ValueError):
+        _send(os.environ.get(LAST_BLOCK_VARIABLE), subject(folder, kind, title), body)
+    else:
+        alert(project, kind, title, body, once=f"{flow_run.id} {flow_run.run_count}")
+
+
+def subject(folder: Path, kind: Kind, title: str) -> str:
+    return f"[deepglo {folder.name}] {kind}: {title}"
+
+
+def notification_block(saved_name: str | None) -> NotificationBlock | None:
+    """The saved block of that name, else one for the webhook in the environment, else None."""
+    if saved_name:
+        try:
+            block = Block.load(saved_name)
+        except ValueError:
+            block = None
+        if not isinstance(block, NotificationBlock):
+            raise SettingsError(
+                f"[alerts] block: the Prefect server has no notification block {saved_name!r}. "
+                "Save one under Blocks in its UI, or remove the setting."
+            )
+        return block
+    if url := os.environ.get(WEBHOOK_VARIABLE):
+        return CustomWebhookNotificationBlock(
+            name="deepglo",
+            url="{{ url }}",
+            secrets=SecretDict({"url": url}),
+            json_data={"text": "{{ subject }}\n{{ body }}", "subject": "{{ subject }}", "body": "{{ body }}"},
+        )
+    return None
+
+
+def _send(saved_name: str | None, title: str, body: str) -> bool:
+    if len(body) > LONGEST_BODY:
+        body = f"{body[:LONGEST_BODY]}… (the run's log has the rest)"
+    try:
+        block = notification_block(saved_name)
+        if block is None:
+            return False
+        if isinstance(block, CustomWebhookNotificationBlock):
+            # Chat services read <...> as a mention or a link, and the text quotes the user's data.
+            title, body = html.escape(title, quote=False), html.escape(body, quote=False)
+        with block.raise_on_failure():
+            block.notify(body, subject=title)
+    except Exception as error:
+        # Other errors quote the URL, which is a secret.
+        cause = error if isinstance(error, SettingsError) else type(error).__name__
+        _warn(f"The alert {title!r} was not delivered: {cause}")
+        return False
+    return True
+
+
+def _warn(message: str) -> None:
+    try:
+        get_run_logger().warning(message)
+    except MissingContextError:
+        get_logger("deepglo").warning(message)
