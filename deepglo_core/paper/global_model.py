@@ -1,0 +1,164 @@
+"""TCN-MF as a forecaster: `paper_global`, and `trmf` with a linear autoregression in place of the TCN."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from deepglo_core.data.forecast import Forecast
+from deepglo_core.data.history import History
+from deepglo_core.data.panel import Panel
+from deepglo_core.errors import ModelError
+from deepglo_core.forecaster import Diagnostics, Runtime, Stored, require_horizon
+from deepglo_core.paper import factorise
+from deepglo_core.paper.networks import Network, last_days
+from deepglo_core.paper.options import PaperOptions
+from deepglo_core.paper.scaling import Roster, Scaled
+from deepglo_core.paper.training import Curve
+from deepglo_core.parts.schema import Schema
+from deepglo_core.parts.windows import last_steps
+
+GLOBAL_MODELS = ("paper_global", "trmf")
+
+
+@dataclass(frozen=True)
+class GlobalModel:
+    name: str
+    horizon: int
+    options: PaperOptions
+    schema: Schema
+    roster: Roster
+    unit: float
+    """The whole panel's root mean square, which the factors count in. Series keep their relative sizes."""
+    loadings: Tensor
+    """(roster, rank)"""
+    basis_tcn: Network
+    trained_through: pd.Timestamp
+    basis: Tensor
+    """(rank, days): the days of training, then those rolled over."""
+    foreseen: Tensor
+    """(rank, days): each column of the basis as it was forecast the day before."""
+    curve: Curve
+
+    @classmethod
+    def fit(cls, name: str, panel: Panel, horizon: int, options: PaperOptions, runtime: Runtime) -> GlobalModel:
+        roster = Roster.fit(panel, options.normalise)
+        scaled = roster.scale(panel)
+        values, observed = (cells[scaled.trained_rows >= 0] for cells in (scaled.values, scaled.observed))
+        unit = float(values.double().square().mean().sqrt()) or 1.0
+        values = values / unit
+
+        def progress(step: int) -> None:
+            runtime.progress(name, step, options.steps)
+
+        loadings, network, curve = factorise.factorise(
+            values, observed, options, name == "trmf", runtime.device, progress
+        )
+        basis, foreseen = factorise.replay(network, values, observed, loadings, options)
+        if not foreseen.isfinite().all():
+            raise ModelError(f"Training {name} diverged: its basis is not finite. Lower `learning_rate` under [model].")
+        schema = Schema.of(panel)
+        return cls(name, horizon, options, schema, roster, unit, loadings, network, panel.as_of, basis, foreseen, curve)
+
+    @property
+    def days_back(self) -> int:
+        return self.options.receptive_field
+
+    @property
+    def days_ahead(self) -> int:
+        return self.horizon
+
+    def roll(self, history: History, runtime: Runtime) -> GlobalModel:
+        trained = self.until(self.trained_through)
+        days = self._columns(history.as_of) - self.schema.history
+        if days == 0:
+            return trained
+        grams, moments = zip(
+            *runtime.map(partial(trained._day_sums, history, days), range(history.partitions)), strict=True
+        )
+        sums = sum(grams[1:], grams[0]), sum(moments[1:], moments[0])
+        penalty = factorise.basis_penalty(self.loadings, self.options)
+        basis, foreseen = factorise.roll_basis(self.basis_tcn, trained.basis, sums, penalty)
+        return replace(
+            self, basis=torch.cat([trained.basis, basis], 1), foreseen=torch.cat([trained.foreseen, foreseen], 1)
+        )
+
+    def until(self, as_of: pd.Timestamp) -> GlobalModel:
+        """The model as it would be if it had been rolled only to `as_of`."""
+        columns = self._columns(as_of)
+        if columns > self.basis.shape[1]:
+            raise ModelError(f"Roll {self.name} to {as_of} before forecasting from that date.")
+        return replace(self, basis=self.basis[:, :columns], foreseen=self.foreseen[:, :columns])
+
+    def predict(self, panel: Panel, horizon: int, levels: Sequence[float], device: str = "cpu") -> Forecast:
+        require_horizon(self, horizon)
+        panel = panel.take(days=slice(max(0, panel.history - self.days_back), None))
+        scaled = self.roster.scale(panel)
+        path = self.until(panel.as_of).path(scaled, horizon)
+        return scaled.forecast(panel, path[:, panel.history :], levels, self.name)
+
+    def path(self, scaled: Scaled, horizon: int) -> Tensor:
+        """(series, history + horizon), scaled: each past day's forecast from the day before, then the future."""
+        history, new = scaled.values.shape[1], scaled.trained_rows < 0
+        loadings = self.loadings[scaled.trained_rows]
+        past = scaled.values[new] / self.unit, scaled.observed[new], last_days(self.basis, history)
+        loadings[new] = factorise.solve_loadings(*past)
+        future = factorise.forecast_basis(self.basis_tcn, self.basis, horizon)
+        basis = torch.cat([last_days(self.foreseen, history), future], 1)
+        return self.unit * loadings @ basis
+
+    def diagnostics(self) -> Diagnostics:
+        curves = {"basis_tcn validation": self.curve} if self.curve else {}
+        return Diagnostics(curves, self.basis, factorise.forecast_basis(self.basis_tcn, self.basis, self.horizon))
+
+    def stored(self) -> Stored:
+        trained = self.until(self.trained_through)
+        values = {
+            "name": self.name,
+            "horizon": self.horizon,
+            "options": self.options.model_dump(),
+            "schema": self.schema.model_dump(mode="json"),
+            "unit": self.unit,
+            "trained_through": self.trained_through.isoformat(),
+            "curve": self.curve,
+        }
+        factors = {"loadings": self.loadings, "basis": trained.basis, "foreseen": trained.foreseen}
+        return Stored(values, factors | self.roster.tensors() | self.basis_tcn.state_dict())
+
+    @classmethod
+    def restore(cls, stored: Stored) -> GlobalModel:
+        values, tensors = stored.values, stored.tensors
+        options = PaperOptions(**values["options"])
+        return cls(
+            name=values["name"],
+            horizon=values["horizon"],
+            options=options,
+            schema=Schema(**values["schema"]),
+            roster=Roster.restore(tensors, options.normalise),
+            unit=values["unit"],
+            loadings=tensors["loadings"],
+            basis_tcn=factorise.basis_network(options, values["name"] == "trmf").restore(tensors),
+            trained_through=pd.Timestamp(values["trained_through"]),
+            basis=tensors["basis"],
+            foreseen=tensors["foreseen"],
+            curve=[(step, loss) for step, loss in values["curve"]],
+        )
+
+    def _columns(self, as_of: pd.Timestamp) -> int:
+        if as_of < self.trained_through:
+            raise ModelError(
+                f"{self.name} was trained through {self.trained_through}, so cannot forecast from {as_of}."
+            )
+        return self.schema.history + (as_of - self.trained_through) // self.schema.step
+
+    def _day_sums(self, history: History, days: int, partition: int) -> factorise.DaySums:
+        """Only the series of training have a say: the others' loadings come from the basis."""
+        scaled = self.roster.scale(history.read(partition, days, 0))
+        trained = scaled.trained_rows >= 0
+        values, observed = (last_steps(cells[trained], days) for cells in (scaled.values, scaled.observed))
+        return factorise.day_sums(values / self.unit, observed, self.loadings[scaled.trained_rows[trained]])
