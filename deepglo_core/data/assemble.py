@@ -1,0 +1,195 @@
+"""From the cells that a source delivered to the panel that a model sees."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import pandas as pd
+
+from deepglo_core.data.cells import DEMAND, GAP, Cells, Ints, as_labels
+from deepglo_core.data.closures import usually_closed
+from deepglo_core.data.gaps import LOOK_BACK, carry_on, fill_labels
+from deepglo_core.data.meaning import Meaning
+from deepglo_core.data.outliers import REACH, find_outliers
+from deepglo_core.data.panel import Flags, Floats, Panel
+from deepglo_core.data.plan import lay_out_plan
+from deepglo_core.data.public_holidays import HOLIDAY
+from deepglo_core.data.tally import WHOLE_SOURCE
+
+YEAR_OF_HOLIDAYS = 400
+"""Far enough back to hold last year's Easter."""
+
+
+class Delivered(Protocol):
+    """What the sources hold for some series."""
+
+    @property
+    def series(self) -> pd.DataFrame:
+        """The keys and attributes, sorted by key."""
+
+    @property
+    def first(self) -> Ints:
+        """The day of each series' first row."""
+
+    def cells(self, start: int, stop: int, columns: Sequence[str]) -> Cells:
+        """A copy, which the caller may change."""
+
+    def plan(self, start: int, stop: int) -> pd.DataFrame | None: ...
+
+
+@dataclass(frozen=True)
+class Assembled:
+    """A panel, and what was done to make it."""
+
+    panel: Panel
+    net: Floats
+    """(series, history): sales as delivered, net of returns."""
+    outliers: Flags
+    """(series, history)"""
+    silent: Flags
+    """(series, history): the store did not report, and is not usually closed then."""
+    filled: dict[str, Flags]
+    """For each known column, the planned cells (series, ahead) that were gaps."""
+
+
+def assemble(delivered: Delivered, meaning: Meaning, back: int, ahead: int) -> Assembled:
+    roles, now = meaning.roles, meaning.as_of + 1
+    # The margin makes each cell's value independent of how much is read.
+    margin = max(LOOK_BACK, 2 * REACH)
+    start, stop = max(now - back, meaning.first) - margin, now + ahead
+    history = now - start
+    shown, shown_history = slice(margin, None), slice(margin, history)
+    cells = delivered.cells(start, stop, [DEMAND, *roles.known, *roles.past])
+    _add_plan(cells, delivered, meaning)
+
+    net = cells.values[DEMAND][:, :history]
+    started = np.arange(start, stop) >= delivered.first[:, None]
+    reported, held, closed = _store_days(delivered.series, meaning, start, stop)
+    zero = (net == GAP) & started[:, :history] & (reported | closed[:, :history])
+    outliers = find_outliers(np.where(held, GAP, net), meaning.outlier_ratio)
+    demand = np.where(zero, np.float32(0), net.clip(min=0))
+    demand[(demand == GAP) | held | outliers] = np.nan
+
+    if roles.price in roles.known:
+        _mark_price_gaps(cells, meaning)
+    filled = {column: cells.values[column][:, history:] == GAP for column in roles.known}
+    can_sell = started & _is_open(cells, delivered, meaning, closed, reported)
+    if roles.listed:
+        carry_on(cells.values[roles.listed], history, regular=False)
+        can_sell &= cells.values[roles.listed] != 0
+        np.nan_to_num(cells.values[roles.listed], copy=False, nan=1, posinf=1)
+    _fill_gaps(cells, meaning)
+    if roles.price in roles.known and meaning.blank_price_unlists:
+        unlisted = np.isnan(cells.values[roles.price])
+        unlisted[:, :history] &= ~(demand > 0)
+        can_sell &= ~unlisted
+
+    def numbers(column: str, days: slice) -> Floats:
+        values = cells.values[column][:, days]
+        return np.where(values == GAP, np.float32(np.nan), values)
+
+    dates = meaning.axis.dates(start + margin, stop)
+    labels = {c: as_labels(cells.values[c][:, shown], cells.names[c]) for c in roles.known if c in cells.names}
+    if meaning.calendar.country and meaning.axis.step <= pd.Timedelta(days=1):
+        labels[HOLIDAY] = meaning.calendar.holidays(meaning.calendar.places(delivered.series), dates)
+    stockout = None
+    if roles.stockout:
+        stockout = np.nan_to_num(numbers(roles.stockout, shown_history) / np.float32(roles.stockout_full)).clip(0, 1)
+    panel = Panel(
+        series=delivered.series,
+        keys=meaning.keys,
+        dates=dates,
+        demand=np.ascontiguousarray(demand[:, shown]),
+        can_sell=np.ascontiguousarray(can_sell[:, shown]),
+        numbers={column: numbers(column, shown) for column in roles.known if column not in cells.names},
+        labels=labels,
+        past={column: numbers(column, shown_history) for column in roles.past if column not in cells.names},
+        stockout=stockout,
+        price=roles.price if roles.price in roles.known else None,
+    )
+    silent = (~reported & can_sell[:, :history])[:, shown]
+    return Assembled(panel, net[:, shown], outliers[:, shown], silent, filled)
+
+
+def _add_plan(cells: Cells, delivered: Delivered, meaning: Meaning) -> None:
+    """The plan overrules the sales' own rows after `as_of`, and fills their gaps before it. Nothing else is later."""
+    history = max(meaning.as_of + 1 - cells.start, 0)
+    known = [column for column in cells.values if column in meaning.roles.known]
+    for column in cells.values:
+        if column not in known:
+            cells.values[column][:, history:] = GAP
+        elif column in meaning.leaking:
+            cells.values[column].fill(GAP)
+    stop = cells.start + cells.shape[1]
+    plan = delivered.plan(cells.start, stop)
+    if plan is None:
+        return
+    planned = Cells.empty(cells.shape[0], cells.start, stop, {c: c in cells.names for c in known if c in plan})
+    planned.names = {column: cells.names[column] for column in planned.names}
+    lay_out_plan(plan, delivered.series, planned)
+    for column, values in planned.values.items():
+        wins = values != GAP
+        wins[:, :history] &= ~np.isfinite(cells.values[column][:, :history])
+        np.copyto(cells.values[column], values, where=wins)
+
+
+def _store_days(series: pd.DataFrame, meaning: Meaning, start: int, stop: int) -> tuple[Flags, Flags, Flags]:
+    """For each series, whether its store reported and was held through `as_of`, and is closed by habit on each day."""
+    stores = series[meaning.store] if meaning.store != WHOLE_SOURCE else WHOLE_SOURCE
+    placed = meaning.calendar.places(series).assign(store=stores)
+    rows = placed.groupby(list(placed), sort=False).ngroup().to_numpy()
+    placed = placed.drop_duplicates()
+    positions = meaning.stores.get_indexer(pd.Index(placed.pop("store")))
+    reported, held = meaning.reported[positions], meaning.held[positions]
+    closed = np.zeros((len(placed), stop - meaning.first), dtype=bool)
+    due = np.maximum.accumulate(reported, axis=1)
+    if meaning.axis.daily and (due & ~reported).any():
+        dates = meaning.axis.dates(meaning.first, stop)
+        holidays = meaning.calendar.holidays(placed, dates).codes
+        closed = usually_closed(~reported, due, dates, holidays, recent=True, times=2)
+        so_far = closed[:, : reported.shape[1]]
+        so_far |= usually_closed(~reported, due, dates, holidays, recent=False, times=2)[:, : reported.shape[1]]
+        so_far &= ~reported
+
+    def per_series(flags: Flags) -> Flags:
+        return np.pad(flags, ((0, 0), (max(meaning.first - start, 0), 0)))[rows, max(start - meaning.first, 0) :]
+
+    return per_series(reported), per_series(held), per_series(closed)
+
+
+def _is_open(cells: Cells, delivered: Delivered, meaning: Meaning, closed: Flags, reported: Flags) -> Flags:
+    """The `open` column where it has a value, and the store's habits elsewhere. Fills the column's gaps to match."""
+    column = meaning.roles.open
+    if column is None:
+        return ~closed
+    values, history = cells.values[column], reported.shape[1]
+    unstated = ~np.isfinite(values)
+    if meaning.axis.daily and unstated[:, history:].any():
+        year = delivered.cells(meaning.as_of + 1 - YEAR_OF_HOLIDAYS, meaning.as_of + 1, [column])
+        stated = year.values[column]
+        dates = meaning.axis.dates(year.start, cells.start + cells.shape[1])
+        holidays = meaning.calendar.holidays(meaning.calendar.places(delivered.series), dates).codes
+        usual = usually_closed(stated == 0, np.isfinite(stated), dates, holidays, recent=True, times=1)
+        closed = np.hstack([closed[:, :history], closed[:, history:] | usual[:, YEAR_OF_HOLIDAYS:]])
+    np.copyto(values, ~closed, where=unstated)
+    return np.not_equal(values, 0)
+
+
+def _mark_price_gaps(cells: Cells, meaning: Meaning) -> None:
+    """A blank price that does not mean "unlisted" is a gap like any other."""
+    price = cells.values[str(meaning.roles.price)]
+    unpriced = np.isin(np.arange(cells.shape[1]) + cells.start, meaning.unpriced)
+    price[np.isnan(price) & (unpriced | (not meaning.blank_price_unlists))] = GAP
+
+
+def _fill_gaps(cells: Cells, meaning: Meaning) -> None:
+    history = meaning.as_of + 1 - cells.start
+    for column in meaning.roles.known:
+        values = cells.values[column]
+        if column in cells.names:
+            fill_labels(values, history)
+        elif column in meaning.neutral:
+            values[values == GAP] = meaning.neutral[column]
+        else:
+            carry_on(values, history, regular=True)

@@ -1,0 +1,89 @@
+"""A source's values as delivered, laid out on a grid of series and dates."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from deepglo_core.data.panel import Floats, Labels
+
+Ints = NDArray[np.int64]
+
+DEMAND = "__demand"
+GAP = np.float32(np.inf)
+"""A cell that the source says nothing about. NaN is different: the source has the cell, and left it blank."""
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Numbers the dates of a regular grid. Day 0 is `origin`, and a "day" is one step, however long."""
+
+    origin: pd.Timestamp
+    frequency: pd.offsets.BaseOffset
+
+    def dates(self, start: int, stop: int) -> pd.DatetimeIndex:
+        return pd.date_range(self.date(start), periods=stop - start, freq=self.frequency)
+
+    def date(self, day: int) -> pd.Timestamp:
+        return self.origin + day * self.frequency
+
+    def day(self, date: pd.Timestamp) -> int:
+        """The last day that is no later than `date`, or -1 before the origin."""
+        return len(pd.date_range(self.origin, date, freq=self.frequency)) - 1
+
+    @property
+    def step(self) -> pd.Timedelta:
+        return self.date(1) - self.origin
+
+    @property
+    def daily(self) -> bool:
+        return self.step == pd.Timedelta(days=1)
+
+
+@dataclass
+class Cells:
+    """Columns of shape (series, days) from day `start`. A text column holds positions in its `names`."""
+
+    start: int
+    shape: tuple[int, int]
+    values: dict[str, Floats] = field(default_factory=dict)
+    names: dict[str, list[str]] = field(default_factory=dict)
+
+    @classmethod
+    def empty(cls, series: int, start: int, stop: int, text: Mapping[str, bool]) -> "Cells":
+        """Nothing but gaps. `text` says for each column whether it is text."""
+        shape = (series, stop - start)
+        values = {column: np.full(shape, GAP) for column in text}
+        return cls(start, shape, values, {column: [] for column in text if text[column]})
+
+    def put(self, column: str, places: Ints, values: "pd.Series[str] | pd.Series[float]") -> None:
+        """Write values at flat positions. In text, "" is a blank and a missing value is a gap."""
+        self.values[column].ravel()[places] = self.encode(column, values)
+
+    def encode(self, column: str, values: "pd.Series[str] | pd.Series[float]") -> Floats:
+        if column not in self.names:
+            return values.to_numpy(np.float32, na_value=np.nan)
+        text, names = values.astype("category").cat, self.names[column]
+        names += sorted(set(text.categories) - {"", *names})
+        positions = pd.Index(names, dtype=str).get_indexer(text.categories)
+        lookup = np.append(np.where(positions < 0, np.nan, positions), GAP).astype(np.float32)
+        return lookup[text.codes.to_numpy()]
+
+    def window(self, rows: Ints, start: int, stop: int, columns: Sequence[str]) -> "Cells":
+        """A copy of some series over some days, with gaps where those lie outside these cells."""
+        taken = Cells.empty(len(rows), start, stop, {column: column in self.names for column in columns})
+        low, high = max(start, self.start), min(stop, self.start + self.shape[1])
+        for column in columns if low < high else ():
+            held = self.values[column][rows, low - self.start : high - self.start]
+            taken.values[column][:, low - start : high - start] = held
+        taken.names = {column: list(self.names[column]) for column in taken.names}
+        return taken
+
+
+def as_labels(positions: Floats, names: Sequence[str]) -> Labels:
+    """Keep only the names in use, sorted, so that neither the order of rows nor other days show in the codes."""
+    codes = np.where(np.isfinite(positions), positions + 1, 0).astype(np.int16)
+    used = np.bincount(codes[codes > 0], minlength=len(names) + 1)[1:] > 0
+    return Labels(codes, tuple(names)).recoded(sorted(name for name, kept in zip(names, used, strict=True) if kept))

@@ -1,0 +1,122 @@
+"""What a source's columns and silences mean, judged from the days through `as_of`."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from deepglo_core.data.cells import Axis
+from deepglo_core.data.outliers import DEFAULT_RATIO
+from deepglo_core.data.panel import Flags
+from deepglo_core.data.public_holidays import Calendar
+from deepglo_core.data.stores import choose_store
+from deepglo_core.data.tally import WHOLE_SOURCE, Tally
+from deepglo_core.settings import Roles
+
+ENOUGH_IDLE_DAYS = 20
+"""Days without sales that it takes to tell that a column is missing on them."""
+
+
+@dataclass(frozen=True)
+class Meaning:
+    """All that one partition needs to know about the whole source."""
+
+    axis: Axis
+    first: int
+    as_of: int
+    keys: tuple[str, ...]
+    roles: Roles
+    """As they apply: a known column that gives the answer away is among the `past` ones here."""
+    leaking: tuple[str, ...]
+    """The known columns that the sales fill only on days with a sale."""
+    plans_new_series: bool
+    """Whether rows after `as_of` announce a series. In a log of sales they would only betray one."""
+    blank_price_unlists: bool
+    unpriced: tuple[int, ...]
+    """Days on which no row has a price, which is a gap and not the whole range being unlisted."""
+    neutral: Mapping[str, float]
+    """What "no promotion" is, for the numeric columns that switch on and off."""
+    store: str
+    stores: "pd.Index[str]"
+    reported: Flags
+    """(stores, days from `first` through `as_of`)"""
+    held: Flags
+    """The same shape: what arrived, but is not to be trusted."""
+    calendar: Calendar
+    outlier_ratio: float = DEFAULT_RATIO
+
+
+def all_roles(roles: Roles) -> Roles:
+    """The roles with each role's column among the covariates. A stock-out is never known ahead."""
+    past = dict.fromkeys(column for column in (*roles.past, roles.stockout) if column)
+    known = dict.fromkeys((*roles.known, roles.price, roles.open, roles.listed))
+    return roles.model_copy(update={"known": tuple(c for c in known if c and c not in past), "past": tuple(past)})
+
+
+def work_out_meaning(
+    tallies: Mapping[str, Tally],
+    *,
+    axis: Axis,
+    first: int,
+    as_of: int,
+    keys: tuple[str, ...],
+    roles: Roles,
+    store: str | None,
+    calendar: Calendar,
+    series: int,
+    planned: Collection[str],
+) -> Meaning:
+    """`series` counts those with a row by `as_of`, and `planned` names the columns that a plan source has."""
+    so_far = {key: tally.between(first, as_of + 1) for key, tally in tallies.items()}
+    store = store or choose_store(so_far)
+    whole, stores = so_far[WHOLE_SOURCE], so_far[store]
+    total = {name: counts.sum() for name, counts in whole.measures.items()}
+    rows, idle = total["rows"], total["idle"]
+    sparse = idle < 0.02 * rows and _skips_idle_days(stores, whole, series)
+
+    def leaks(column: str) -> bool:
+        filled, filled_idle = total.get(f"filled:{column}", 0), total.get(f"filled_idle:{column}", 0)
+        if column in (roles.open, roles.listed) or not filled:
+            return False
+        return bool(
+            sparse or (idle >= ENOUGH_IDLE_DAYS and filled_idle <= 0.02 * idle and filled >= 0.9 * total["sellers"])
+        )
+
+    leaking = tuple(filter(leaks, roles.known))
+    moved = tuple(column for column in leaking if column not in planned)
+    known = tuple(column for column in roles.known if column not in moved)
+    neutral = {}
+    for column in set(known) - {roles.price, roles.open, roles.listed}:
+        filled, marked = total.get(f"filled:{column}", 0), total.get(f"marked:{column}", 0)
+        if not filled or column in leaking or marked < 0.95 * filled:
+            neutral[column] = 0.0
+        elif marked < 0.5 * rows:
+            neutral[column] = np.nan
+    ever = tallies[WHOLE_SOURCE]
+    unpriced = np.flatnonzero((ever["rows"][0] > 1) & (ever[f"filled:{roles.price}"][0] == 0)) + ever.start
+    return Meaning(
+        axis=axis,
+        first=first,
+        as_of=as_of,
+        keys=keys,
+        roles=roles.model_copy(update={"known": known, "past": roles.past + moved}),
+        leaking=leaking,
+        plans_new_series=not sparse and any(total.get(f"filled:{c}") for c in known if c not in leaking),
+        blank_price_unlists=roles.price not in leaking and bool(total.get(f"filled_idle:{roles.price}")),
+        unpriced=tuple(unpriced.tolist()),
+        neutral=neutral,
+        store=store,
+        stores=stores.units,
+        reported=stores["observed"] > 0,
+        held=np.zeros(stores["rows"].shape, dtype=bool),
+        calendar=calendar,
+    )
+
+
+def _skips_idle_days(stores: Tally, whole: Tally, series: int) -> bool:
+    """Whether series often have no row on a day when their store reported."""
+    rows = stores["rows"]
+    before, after = np.maximum.accumulate(rows, axis=1), np.maximum.accumulate(rows[:, ::-1], axis=1)[:, ::-1]
+    skipped = (np.minimum(before, after) - rows)[rows > 0].sum()
+    return bool(skipped >= max(ENOUGH_IDLE_DAYS, 0.05 * rows.sum()) or series > 1.5 * whole["rows"].max())

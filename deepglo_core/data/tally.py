@@ -1,0 +1,107 @@
+"""What arrived each day, counted for the whole source and for each value of a key.
+
+A day's counts depend on that day's cells alone, and add up over partitions.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from deepglo_core.data.cells import DEMAND, GAP, Cells
+from deepglo_core.settings import Roles
+
+Counts = NDArray[np.float64]
+
+WHOLE_SOURCE = ""
+"""Stands in for a key, and for its one value."""
+MINUTE = "__minute"
+MAXIMA = ("largest", "minute")
+"""The measures that combine by taking the greater."""
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Measures of shape (units, days) from day `start`. A unit is one value of a key."""
+
+    units: "pd.Index[str]"
+    start: int
+    measures: dict[str, Counts]
+
+    def __getitem__(self, measure: str) -> Counts:
+        return self.measures.get(measure, np.zeros_like(self.measures["rows"]))
+
+    def between(self, start: int, stop: int) -> "Tally":
+        """Other days: those outside this tally count nothing."""
+        days = self["rows"].shape[1]
+        padding = ((0, 0), (max(self.start - start, 0), max(stop - self.start - days, 0)))
+        first = max(start - self.start, 0)
+        measures = {
+            name: np.pad(counts, padding)[:, first : first + stop - start] for name, counts in self.measures.items()
+        }
+        return Tally(self.units, start, measures)
+
+
+def count_cells(cells: Cells, series: pd.DataFrame, keys: Sequence[str], roles: Roles) -> dict[str, Tally]:
+    """A tally for each of `keys`, and one for the whole source that also counts the known columns."""
+    demand = cells.values[DEMAND]
+    observed = np.isfinite(demand)
+    sold = observed & (demand > 0)
+    volume = np.where(sold, demand, np.float32(0))
+    closed = observed & (cells.values[roles.open] == 0) if roles.open in cells.values else np.zeros_like(sold)
+    measures: dict[str, NDArray[np.bool_] | NDArray[np.float32]] = {
+        "rows": demand != GAP,
+        "observed": observed,
+        "closed": closed,
+        "sellers": sold,
+        "volume": volume,
+        "largest": volume,
+        "log_volume": np.log(volume, out=np.zeros_like(volume), where=sold),
+    }
+    if MINUTE in cells.values:
+        measures["minute"] = np.nan_to_num(cells.values[MINUTE], posinf=0)
+
+    tallies = {}
+    for key in keys:
+        codes, units = pd.factorize(series[key], sort=True)
+        order = np.argsort(codes, kind="stable")
+        starts = np.searchsorted(codes[order], np.arange(len(units)))
+        counts = {name: _combine(name).reduceat(cell[order], starts, dtype=float) for name, cell in measures.items()}
+        tallies[key] = Tally(pd.Index(units), cells.start, counts)
+
+    measures["idle"] = idle = (demand == 0) & ~closed
+    for column in set(roles.known) & set(cells.values):
+        filled = np.isfinite(cells.values[column])
+        measures[f"filled:{column}"] = filled
+        measures[f"filled_idle:{column}"] = filled & idle
+        measures[f"marked:{column}"] = filled & _marked(cells, column)
+    counts = {
+        name: _combine(name).reduce(cell, axis=0, dtype=float, keepdims=True, initial=0)
+        for name, cell in measures.items()
+    }
+    return tallies | {WHOLE_SOURCE: Tally(pd.Index([WHOLE_SOURCE]), cells.start, counts)}
+
+
+def add_tallies(first: Tally, second: Tally) -> Tally:
+    """The tally of two sets of series over the same days."""
+    units = first.units.union(second.units)
+    measures = {name: np.zeros((len(units), counts.shape[1])) for name, counts in first.measures.items()}
+    for tally in (first, second):
+        rows = units.get_indexer(tally.units)
+        for name, counts in measures.items():
+            counts[rows] = _combine(name)(counts[rows], tally[name])
+    return Tally(units, first.start, measures)
+
+
+def _combine(measure: str) -> np.ufunc:
+    return np.maximum if measure in MAXIMA else np.add
+
+
+def _marked(cells: Cells, column: str) -> NDArray[np.bool_]:
+    """Where a column says that something is on, as a promotion flag or an event does."""
+    if column not in cells.names:
+        return np.not_equal(cells.values[column], 0)
+    plain = [i for i, name in enumerate(cells.names[column]) if name.lower() in ("0", "none", "no", "false")]
+    return ~np.isin(cells.values[column], plain)
