@@ -1,25 +1,65 @@
 """Where the data comes from, and how it is written."""
 
-from typing import Literal
+import codecs
+import re
+from collections import Counter
+from functools import cache
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import available_timezones
 
-from pydantic import PositiveFloat
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
+from deepglo.tasks.settings.messages import nearest
+from deepglo.tasks.settings.secrets import SecretUrl
 from deepglo.tasks.settings.section import Section
 from deepglo_core.settings import Roles
 
+DateOrder = Literal["day-first", "month-first", "year-first"]
+Names = Annotated[tuple[str, ...], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)]
+
+OUTPUT_COLUMN = re.compile(
+    r"as_of|date|days|level|mean|method|model_id|model_mean|last_sales_date|override_reason|p\d[\d_.]*|__.*"
+)
+ROLES = ("price", "open", "listed", "stockout")
+
 
 class SourceSettings(Section):
-    source: str
+    source: SecretUrl = Field(min_length=1)
     query: str | None = None
+    encoding: str = "utf-8"
+    separator: str | None = Field(None, pattern=r"^[\t !#-~]$")
+    sheet: str | None = None
+    decimal: Literal[".", ","] | None = None
+    date_order: DateOrder | None = None
+    date_format: str | None = Field(None, pattern="%")
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_an_encoding(cls, name: str) -> str:
+        try:
+            " ".encode(name)
+        except LookupError:
+            raise ValueError(f'"{name}" is not a text encoding. Common ones are "utf-8" and "cp1252"') from None
+        return codecs.lookup(name).name
+
+
+class TableSettings(SourceSettings):
+    """The attributes or the plan."""
+
+    columns: Names | None = None
 
 
 class SalesSettings(SourceSettings):
-    keys: tuple[str, ...]
+    keys: Names = Field(min_length=1)
     date: str
+    time: str | None = None
     demand: str | tuple[str, ...] | None = None
     count_rows: bool = False
-    known: tuple[str, ...] = ()
-    past: tuple[str, ...] = ()
+    dates_as_columns: bool = False
+    total_labels: Names = ()
+    known: Names = ()
+    past: Names = ()
+    text: Names = ()
     price: str | None = None
     open: str | None = None
     listed: str | None = None
@@ -27,13 +67,128 @@ class SalesSettings(SourceSettings):
     stockout_full: PositiveFloat = 1.0
     store: str | None = None
     overlap: Literal["latest", "sum"] = "latest"
+    timestamp_zone: str | None = None
+    reread_days: PositiveInt = 35
 
     @property
     def roles(self) -> Roles:
         return Roles(**self.model_dump(include=set(Roles.model_fields)))
+
+    @property
+    def covariates(self) -> tuple[str, ...]:
+        return self.known + self.past
+
+    @property
+    def products(self) -> tuple[str, ...]:
+        """The columns that each hold one product's demand. The last key takes their names."""
+        return self.demand if isinstance(self.demand, tuple) else ()
+
+    @property
+    def always_numbers(self) -> set[str]:
+        return {*self.past, *filter(None, (getattr(self, role) for role in ROLES))}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_the_unnamed(cls, given: Any) -> Any:
+        """With dates as columns no column is the date or the demand, but messages still need words for them."""
+        if isinstance(given, dict) and given.get("dates_as_columns") is True:
+            return {"date": "date", "demand": "demand", **given}
+        return given
+
+    @field_validator("timestamp_zone")
+    @classmethod
+    def _is_a_zone(cls, name: str | None) -> str | None:
+        if name is not None and name not in zone_names():
+            raise ValueError(f'"{name}" is not a time zone.{nearest(name, zone_names())}')
+        return name
+
+    @model_validator(mode="after")
+    def _one_demand(self) -> Self:
+        if bool(self.demand) == self.count_rows:
+            raise ValueError("set either `demand`, the quantity's column, or `count_rows = true` if each row is a unit")
+        if self.dates_as_columns and (self.products or self.time):
+            raise ValueError("with `dates_as_columns`, the cells are the demand: remove `demand` and `time`")
+        return self
+
+    @model_validator(mode="after")
+    def _one_job_a_column(self) -> Self:
+        for key in self.keys:
+            if OUTPUT_COLUMN.fullmatch(key):
+                raise ValueError(f"the key `{key}` has the name of a forecast column. Rename it in the source")
+        columns = (*self.keys, self.date, self.time, *(self.products or [self.demand]), *self.covariates)
+        for column, uses in Counter(filter(None, columns)).items():
+            if uses > 1:
+                raise ValueError(f"`{column}` is named twice among keys, date, time, demand, known and past")
+        return self
+
+    @model_validator(mode="after")
+    def _roles_name_columns(self) -> Self:
+        for role in ROLES:
+            column = getattr(self, role)
+            if column is not None and column not in self.covariates:
+                home = "past" if role == "stockout" else "known"
+                raise ValueError(f'{role} = "{column}" must name a column of `known` or `past`. Add it to `{home}`')
+        if self.store is not None and self.store not in self.keys:
+            raise ValueError(f'store = "{self.store}" must be one of `keys`: {", ".join(self.keys)}')
+        for column in self.text:
+            if column not in self.known or column in self.always_numbers:
+                raise ValueError(f"`text` lists `{column}`, but only a `known` column with no role can be text")
+        return self
 
 
 class CalendarSettings(Section):
     timezone: str = "UTC"
     country: str | None = None
     region: str | None = None
+
+    @property
+    def attribute_names(self) -> dict[str, str]:
+        """The settings whose value is no zone, country or region, and so must name a key or an attribute."""
+        return {
+            setting: value
+            for setting in ("timezone", "country", "region")
+            if (value := getattr(self, setting)) is not None and value not in self.choices(setting)
+        }
+
+    def choices(self, setting: str) -> frozenset[str]:
+        if setting == "timezone":
+            return zone_names()
+        return _countries() if setting == "country" else _regions(self.country)
+
+    def complaint(self, setting: str, columns: tuple[str, ...]) -> str:
+        value = getattr(self, setting)
+        kind = {
+            "timezone": 'a time zone such as "Europe/Berlin"',
+            "country": 'a country code such as "DE"',
+            "region": f"a region of {self.country}",
+        }[setting]
+        hint = nearest(value, [*self.choices(setting), *columns])
+        return f'[calendar] {setting} = "{value}" is neither {kind} nor a key or attribute.{hint}'
+
+    @model_validator(mode="after")
+    def _region_has_a_country(self) -> Self:
+        if self.region and not self.country:
+            raise ValueError("`region` needs `country`")
+        return self
+
+
+@cache
+def zone_names() -> frozenset[str]:
+    return frozenset(available_timezones() - {"localtime"})
+
+
+@cache
+def _countries() -> frozenset[str]:
+    from holidays.registry import COUNTRIES
+
+    return frozenset(name for names in COUNTRIES.values() for name in names)
+
+
+@cache
+def _regions(country: str | None) -> frozenset[str]:
+    import holidays
+
+    if country is None or country not in _countries():
+        return frozenset()
+    calendar = holidays.country_holidays(country)
+    return frozenset({*calendar.subdivisions, *calendar.subdivisions_aliases})

@@ -1,11 +1,15 @@
 """What reading a source gives, whatever its format and layout."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
 
 import pandas as pd
+from fsspec import AbstractFileSystem
 
 # Columns that reading adds. The prefix keeps them apart from the user's own.
-ROW, DATE, DEMAND, MINUTE = "__row", "__date", "__demand", "__minute"
+ROW, DATE, DEMAND, MINUTE, UNTIL = "__row", "__date", "__demand", "__minute", "__until"
+
+Kind = Literal["number", "text"]
 
 
 @dataclass(frozen=True)
@@ -14,11 +18,14 @@ class Delivery:
 
     name: str
     """Stable from night to night and safe to show: a path relative to the project, or a URL without secrets."""
-    location: str
+    location: str = field(repr=False)
+    """The file's path on its file system. For a query, the project's folder. Never stored or shown."""
     stamp: str | None
     """Changes whenever the contents may have. None if only reading can tell."""
     modified: float
     """Seconds since the epoch, which orders deliveries that overlap."""
+    filesystem: AbstractFileSystem | None = field(default=None, repr=False, compare=False)
+    """None is the local one."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,8 @@ class Rows:
     table: pd.DataFrame
     """ROW, the number that an editor shows for the line; the keys as typed, "" if blank; DATE, the business date,
     NaT if blank or unreadable; DEMAND, float64, NaN if blank or unreadable; MINUTE, the minute of the business day,
-    where the source has times; and each covariate that the delivery has, as float64 or as text, missing if blank."""
+    where the source has times; and each covariate that the delivery has, as float64 or as text, missing if blank.
+    Keys and text are categorical. A plan has UNTIL, its row's last day, in place of DEMAND."""
     unreadable: pd.DataFrame
-    """One row for each cell that holds something other than its type: ROW, `column`, `value` and `expected`."""
+    """One row for each cell that holds something other than its type: ROW, `column`, `value` and `expected`.
+    `column` is "" for a line with the wrong number of cells."""

@@ -1,0 +1,71 @@
+"""The attributes: one row of text for each series, or for each value of some keys."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from deepglo.tasks.errors import SettingsError
+from deepglo.tasks.settings import Settings
+from deepglo.tasks.settings.secrets import redact
+from deepglo.tasks.settings.sources import TableSettings
+from deepglo.tasks.sources.deliveries import list_deliveries
+from deepglo.tasks.sources.formats import read_cells
+from deepglo.tasks.sources.header import Wanted
+from deepglo.tasks.sources.limits import MAX_TABLE_ROWS
+from deepglo.tasks.sources.rows import ROW, Delivery
+from deepglo.tasks.sources.text import read_text
+from deepglo_core.errors import DataError
+
+
+def read_attributes(settings: Settings, root: Path) -> pd.DataFrame | None:
+    """The keys that the source has, then the attributes, sorted by key. All text; "" is blank.
+
+    Where several files describe the same series, the newest wins.
+    """
+    source, all_keys = settings.attributes, settings.sales.keys
+    if source is None:
+        return None
+    tables = [_read_one(delivery, source, all_keys) for delivery in list_deliveries(source, root)]
+    tables = [table for table in tables if len(table)]
+    if not tables:
+        raise DataError(f"[attributes] source: there are no rows in {redact(source.source)}. Restore or correct it.")
+    if len({tuple(key for key in all_keys if key in table) for table in tables}) > 1:
+        raise DataError(f"The files of {redact(source.source)} have different key columns. Give them all the same.")
+    keys = [key for key in all_keys if key in tables[0]]
+    table = pd.concat(tables).fillna("").drop_duplicates(keys, keep="last").sort_values(keys, ignore_index=True)
+    for setting, name in settings.calendar.attribute_names.items():
+        if name not in (*all_keys, *table):
+            raise SettingsError(settings.calendar.complaint(setting, tuple(table.columns)))
+    return table[[*keys, *sorted(name for name in table.columns if name not in keys)]]
+
+
+def _read_one(delivery: Delivery, source: TableSettings, all_keys: tuple[str, ...]) -> pd.DataFrame:
+    if source.columns is None:
+        wanted = Wanted(delivery.name, any_of=all_keys, others=bool, others_are="besides the keys")
+    else:
+        wanted = Wanted(delivery.name, source.columns, any_of=all_keys)
+    runs, count = [], 0
+    for cells in read_cells(delivery, source, wanted):
+        for row, line in cells.ragged.items():
+            raise DataError(
+                f'{delivery.name}, row {row:,}: expected as many cells as the header has, found "{line}" '
+                f"({len(cells.ragged):,} like this). Put quotes around text that holds the separator."
+            )
+        if (count := count + len(cells.rows)) > MAX_TABLE_ROWS:
+            raise DataError(f"{delivery.name} has over the limit of {MAX_TABLE_ROWS:,} rows. Give one for each series.")
+        text = {name: pd.Series(read_text(column)).astype(str) for name, column in cells.columns.items()}
+        runs.append(pd.DataFrame({ROW: cells.rows, **text}))
+    if not runs:
+        return pd.DataFrame()
+    table = pd.concat(runs, ignore_index=True).set_index(ROW)
+    keys = [key for key in all_keys if key in table]
+    table = table[(table[keys] != "").all(axis=1)].drop_duplicates()
+    if (repeated := table.duplicated(keys).to_numpy()).any():
+        row = table.index[np.argmax(repeated)]
+        series = ", ".join(f'{key} "{table.loc[row, key]}"' for key in keys)
+        raise DataError(
+            f"{delivery.name}, row {row:,}: {series} is described differently on an earlier row "
+            f"({repeated.sum():,} like this). Keep one row for each."
+        )
+    return table

@@ -1,0 +1,162 @@
+"""Cells as dates and times. Nothing is guessed: 01/02/2024 is unreadable until the settings give its order."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from typing import get_args
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from deepglo.tasks.settings.sources import DateOrder
+from deepglo.tasks.sources.text import as_text, distinct
+
+Moments = NDArray[np.datetime64]
+NO_DATE = np.datetime64("NaT", "s")
+
+_CLOCK = r"(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::\d\d(?:[.,]\d+)?)? ?(?P<half>[ap]m)?"
+_ZONE = r"(?P<zone>z|utc|gmt|(?:utc|gmt)?(?P<sign>[+-])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?"
+_DATE_AND_TIME = rf"(?is)^(?P<day>.*?)(?:(?:t|,? +|^){_CLOCK} ?{_ZONE})?$"
+_WEEKDAY = re.compile(r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ")
+_WORDS = re.compile(r"(\d+)(?:st|nd|rd|th)?|(sep)t\b|([a-z]+)|[ ./,年月日-]|(.)", re.IGNORECASE | re.DOTALL)
+_MONTH_NAMES = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %b %d", "%d %b %y", "%d %B %y", "%b %d %y")
+_BY_ORDER: dict[DateOrder | None, tuple[str, ...]] = {
+    None: (),
+    "day-first": ("%d %m %Y", "%d %m %y"),
+    "month-first": ("%m %d %Y", "%m %d %y"),
+    "year-first": ("%y %m %d",),
+}
+_SPREADSHEET_EPOCH = datetime(1899, 12, 30)
+
+
+@dataclass(frozen=True)
+class DateStyle:
+    order: DateOrder | None = None
+    format: str | None = None
+
+    def expected(self, text: str) -> str:
+        fits = [order for order in get_args(DateOrder) if not np.isnat(DateStyle(order).parse(text))]
+        if not fits:
+            return "a date"
+        if self.order:
+            return f"a {self.order} date, as the setting `date_order` says"
+        return "a date (set " + " or ".join(f'`date_order = "{order}"`' for order in fits) + " to read this one)"
+
+    def parse(self, text: str) -> np.datetime64:
+        day = re.match(_DATE_AND_TIME, text)
+        moment = _parse_day(day["day"], self) if day else None
+        return np.datetime64(moment.replace(tzinfo=None), "s") if moment else NO_DATE
+
+
+@dataclass(frozen=True)
+class Stamps:
+    """A column's distinct dates and times, and each row's index into them."""
+
+    codes: NDArray[np.int32]
+    written: Moments
+    """The clock as it is written. NaT if blank or unreadable."""
+    offset: NDArray[np.float64]
+    """Minutes ahead of UTC. NaN where no zone is written."""
+    blank: NDArray[np.bool_]
+
+    @property
+    def days(self) -> Moments:
+        return midnight(self.written)[self.codes]
+
+    @property
+    def unreadable(self) -> NDArray[np.bool_]:
+        return (np.isnat(self.written) & ~self.blank)[self.codes]
+
+
+def midnight(moments: Moments) -> Moments:
+    return moments.astype("datetime64[D]").astype("datetime64[s]")
+
+
+def read_stamps(column: pa.Array, style: DateStyle) -> Stamps:
+    codes, values = distinct(column)
+    if pa.types.is_date(values.type) or pa.types.is_timestamp(values.type):
+        instants = _to_seconds(values)
+        zoned = getattr(values.type, "tz", None) is not None
+        written = _to_seconds(pc.local_timestamp(values)) if zoned else instants
+        offset = (written - instants) / np.timedelta64(1, "m") if zoned else np.full(len(values), np.nan)
+        return Stamps(codes, written, offset, np.isnat(written))
+
+    text = as_text(values)
+    parts = pc.extract_regex(text, _DATE_AND_TIME)
+    day_codes, days = distinct(parts.field("day"))
+    moments = [_parse_day(day, style) for day in days.to_pylist()]
+    written = np.array([moment and moment.replace(tzinfo=None) for moment in moments], dtype="datetime64[s]")[day_codes]
+    offset = np.array([_offset(moment) for moment in moments], dtype=float)[day_codes]
+
+    sign = np.where(_equals(parts.field("sign"), "-"), -1, 1)
+    stated = sign * (_digits(parts.field("hours")) * 60 + _digits(parts.field("minutes")))
+    offset = np.where(_equals(parts.field("zone"), ""), offset, stated)
+    return Stamps(codes, written + _time_of_day(parts), offset, _equals(text, ""))
+
+
+def _to_seconds(values: pa.Array) -> Moments:
+    moments: Moments = values.to_numpy(zero_copy_only=False).astype("datetime64[s]")
+    return moments
+
+
+def join_date_and_time(dates: pa.Array, times: pa.Array, style: DateStyle) -> pa.Array:
+    """One text column from the two. A date that cannot be read stays as it is, to be reported."""
+    stamps = read_stamps(dates, style)
+    days = pa.array(midnight(stamps.written).astype("datetime64[D]"), from_pandas=True).cast(pa.string())
+    days = pc.coalesce(days, as_text(distinct(dates)[1])).take(stamps.codes)
+    codes, values = distinct(times)
+    clocks = pc.replace_substring_regex(as_text(values), r"^\d{4}-\d\d-\d\d[ T]", "")
+    readable = pc.match_substring_regex(clocks, rf"(?i)^{_CLOCK} ?{_ZONE}$")
+    # The date alone still places the sale, so a time that cannot be read is no reason to lose it.
+    return pc.binary_join_element_wise(days, pc.if_else(readable, clocks, "").take(codes), " ")
+
+
+def _time_of_day(parts: pa.StructArray) -> NDArray[np.timedelta64]:
+    hour, minute = _digits(parts.field("hour")), _digits(parts.field("minute"))
+    half = pc.utf8_lower(parts.field("half"))
+    twelve_hour = ~_equals(half, "")
+    possible = (hour < np.where(twelve_hour, 13, 24)) & (minute < 60)
+    hour = np.where(twelve_hour, hour % 12 + 12 * _equals(half, "pm"), hour)
+    return np.where(possible, (hour * 60 + minute).astype("timedelta64[m]"), np.timedelta64("NaT", "m"))
+
+
+def _digits(text: pa.Array) -> NDArray[np.int64]:
+    return np.asarray(pc.utf8_lpad(text, 1, "0").cast(pa.int64()))
+
+
+def _equals(text: pa.Array, value: str) -> NDArray[np.bool_]:
+    return np.asarray(pc.equal(text, value))
+
+
+def _offset(moment: datetime | None) -> float:
+    offset = moment.utcoffset() if moment else None
+    return np.nan if offset is None else offset / pd.Timedelta(minutes=1)
+
+
+@lru_cache(maxsize=100_000)
+def _parse_day(text: str, style: DateStyle) -> datetime | None:
+    if not text or len(text) > 40:
+        return None
+    if style.format:
+        # A week number gives no date without a weekday, so a week stands for its Monday.
+        weekly = "%V" in style.format and "%u" not in style.format
+        with suppress(ValueError, re.error):
+            return datetime.strptime(text + " 1" * weekly, style.format + " %u" * weekly)
+    if re.fullmatch(r"[3-6]\d{4}([.,]\d+)?", text):
+        return _SPREADSHEET_EPOCH + timedelta(seconds=round(float(text.replace(",", ".")) * 86_400))
+    if re.fullmatch(r"1\d{9}(\d{3})?", text):
+        return datetime.fromtimestamp(int(text[:10]), UTC)
+    if compact := re.fullmatch(r"(\d{4})(\d\d)(\d\d)", text):
+        text = " ".join(compact.groups())
+    words = " ".join(filter(None, map("".join, _WORDS.findall(_WEEKDAY.sub("", text)))))
+    # No country writes month.day.year.
+    order = style.order or ("day-first" if re.fullmatch(r"\d\d?\.\d\d?\.\d{4}", text) else None)
+    for spelling in ("%Y %m %d", *_BY_ORDER[order], *_MONTH_NAMES):
+        with suppress(ValueError):
+            return datetime.strptime(words, spelling)
+    return None

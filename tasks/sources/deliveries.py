@@ -1,0 +1,134 @@
+"""Which files a source consists of tonight."""
+
+import glob
+import os
+import re
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+from deepglo.tasks.errors import SettingsError
+from deepglo.tasks.settings import SETTINGS_FILE, Settings
+from deepglo.tasks.settings.secrets import expand, redact, scrub
+from deepglo.tasks.settings.sources import SourceSettings
+from deepglo.tasks.sources.formats import is_data_file
+from deepglo.tasks.sources.rows import Delivery
+
+_HIDDEN_PREFIXES = (".", "_", "~")
+_UNFINISHED_SUFFIXES = ("~", ".tmp", ".part", ".partial", ".filepart", ".crdownload", ".lock", ".bak", ".swp", ".crc")
+_VERSION_FIELDS = {"etag", "mtime", "lastmodified", "last_modified", "updated", "created", "modify", "generation"}
+
+
+def sales_deliveries(settings: Settings, root: Path) -> list[Delivery]:
+    """The sales files, oldest first, without the files that the settings give another job."""
+    others = [table.source for table in (settings.attributes, settings.plan) if table and not table.query]
+    return list_deliveries(settings.sales, root, [*others, *filter(None, [settings.output.csv])])
+
+
+def list_deliveries(source: SourceSettings, root: Path, others: Iterable[str] = ()) -> list[Delivery]:
+    """A source's files, oldest first. A folder or a pattern leaves out whatever `others` name."""
+    if source.query:
+        return [Delivery("query", str(root), None, time.time())]
+    found = _find(source.source, root)
+    if [delivery.location for delivery in found] != [os.path.normpath(root / source.source)]:
+        taken = {delivery.location for other in others if other != source.source for delivery in _find(other, root)}
+        found = [delivery for delivery in found if delivery.location not in taken]
+    return sorted(found, key=lambda delivery: (delivery.modified, delivery.name))
+
+
+def _find(source: str, root: Path) -> list[Delivery]:
+    location = expand(source).removeprefix("file://")
+    if "://" in location:
+        return _remote_files(source, location)
+    found = []
+    for path in _local_files(os.path.expanduser(location), root):  # noqa: PTH111 (a pattern is not a path)
+        with suppress(FileNotFoundError):
+            status = path.stat()
+            name = path.relative_to(root) if path.is_relative_to(root) else path
+            stamp = f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
+            found.append(Delivery(name.as_posix(), str(path), stamp, status.st_mtime))
+    return found
+
+
+def _local_files(location: str, root: Path) -> Iterator[Path]:
+    path = Path(os.path.normpath(root / location))
+    if path.is_file():
+        yield path
+    elif path.is_dir():
+        yield from _folder_files(path)
+    else:
+        fixed = next(parent for parent in path.parents if parent.is_dir())
+        for name in glob.iglob(str(path.relative_to(fixed)), root_dir=fixed, recursive=True):  # noqa: PTH207
+            match = fixed / name
+            folders = [folder for folder in (match, *match.parents) if fixed in folder.parents]
+            if _is_finished(name) and not any(map(_is_output, folders)) and match.name != SETTINGS_FILE:
+                if match.is_dir():
+                    yield from () if "**" in location else _folder_files(match)
+                elif not location.endswith("*") or is_data_file(name):
+                    yield match
+
+
+def _folder_files(folder: Path) -> Iterator[Path]:
+    for path in folder.iterdir():
+        if not _is_finished(path.name):
+            continue
+        if path.is_dir():
+            if not (
+                _is_output(path) or (path / "pyvenv.cfg").exists() or folder.resolve().is_relative_to(path.resolve())
+            ):
+                yield from _folder_files(path)
+        elif is_data_file(path.name):
+            yield path
+
+
+def _is_output(folder: Path) -> bool:
+    """Whether a project's forecasts or a backtest's results are in it."""
+    if folder.name == "forecasts" and any((folder.parent / sign).exists() for sign in (SETTINGS_FILE, "metrics.json")):
+        return True
+    return (folder / "metrics.json").exists() and (folder / "forecasts").is_dir()
+
+
+def _is_finished(relative_path: str) -> bool:
+    hidden = any(part.startswith(_HIDDEN_PREFIXES) for part in PurePosixPath(relative_path).parts)
+    return not hidden and not relative_path.lower().endswith(_UNFINISHED_SUFFIXES)
+
+
+def _remote_files(source: str, url: str) -> list[Delivery]:
+    try:
+        filesystem, path = fsspec.core.url_to_fs(url, use_listings_cache=False, skip_instance_cache=True)
+        if isinstance(filesystem, LocalFileSystem):
+            return _find(path, Path("/"))
+        if filesystem.isfile(path):
+            return [_remote_delivery(redact(source), filesystem, path, filesystem.info(path))]
+        is_pattern = glob.has_magic(path)
+        files = filesystem.glob(path, detail=True) if is_pattern else filesystem.find(path, detail=True)
+        fixed = re.split(r"[*?[]", path)[0].rpartition("/")[0] if is_pattern else path.rstrip("/")
+        return [
+            _remote_delivery(scrub(filesystem.unstrip_protocol(file), source), filesystem, file, details)
+            for file, details in files.items()
+            if details["type"] == "file"
+            and _is_finished(file.removeprefix(fixed))
+            and (is_data_file(file) or (is_pattern and not path.endswith("*")))
+        ]
+    except (ImportError, ValueError) as error:
+        raise SettingsError(
+            f"{redact(source)} cannot be opened: {scrub(str(error), source)}. A database URL also needs `query`."
+        ) from None
+    except Exception as error:
+        # Each file system raises errors of its own, and they may quote the URL.
+        raise ConnectionError(f"{redact(source)} cannot be listed: {scrub(repr(error), source)}") from None
+
+
+def _remote_delivery(
+    name: str, filesystem: fsspec.AbstractFileSystem, path: str, details: dict[str, object]
+) -> Delivery:
+    versions = [str(value) for field, value in sorted(details.items()) if field.lower() in _VERSION_FIELDS]
+    try:
+        modified = filesystem.modified(path).timestamp()
+    except NotImplementedError:
+        modified = 0.0
+    return Delivery(name, path, "-".join([str(details["size"]), *versions]) if versions else None, modified, filesystem)

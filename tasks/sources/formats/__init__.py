@@ -1,0 +1,29 @@
+"""One module for each format. Its `read(delivery, source, find_header)` yields `Cells`."""
+
+from collections.abc import Iterator
+
+from deepglo.tasks.settings.sources import SourceSettings
+from deepglo.tasks.sources.cells import Cells, FindHeader
+from deepglo.tasks.sources.files import suffixes
+from deepglo.tasks.sources.formats import delimited, parquet, workbook
+from deepglo.tasks.sources.rows import Delivery
+
+READERS = {suffix: module.read for module in (delimited, parquet, workbook) for suffix in module.SUFFIXES}
+
+
+def is_data_file(name: str) -> bool:
+    """Whether a file in a folder is taken for data. A file named outright may have any suffix."""
+    return suffixes(name)[0] in READERS
+
+
+def is_text_file(name: str) -> bool:
+    return READERS.get(suffixes(name)[0], delimited.read) is delimited.read
+
+
+def read_cells(delivery: Delivery, source: SourceSettings, find_header: FindHeader) -> Iterator[Cells]:
+    if source.query:
+        # SQLAlchemy takes a while to import, and most projects never need it.
+        from deepglo.tasks.sources.formats import database
+
+        return database.read(delivery, source, find_header)
+    return READERS.get(suffixes(delivery.location)[0], delimited.read)(delivery, source, find_header)

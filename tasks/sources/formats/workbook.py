@@ -1,0 +1,109 @@
+"""Excel workbooks. Cells become text, since one column may mix numbers, dates and words."""
+
+import io
+import re
+import zipfile
+from collections.abc import Iterator
+from datetime import timedelta
+from itertools import islice
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
+
+from deepglo.tasks.settings.messages import nearest
+from deepglo.tasks.settings.sources import SourceSettings
+from deepglo.tasks.sources import limits
+from deepglo.tasks.sources.cells import Cells, FindHeader, Head
+from deepglo.tasks.sources.files import damaged, open_unpacked
+from deepglo.tasks.sources.rows import Delivery
+from deepglo.tasks.sources.text import spell_number
+from deepglo_core.errors import DataError
+
+SUFFIXES = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
+_FILLED_CELL = re.compile(rb"""\sr=["']([A-Za-z]{1,7})(\d{1,10})["'][^>/]*>""")
+_CELLS_PER_CHUNK = 1_000_000
+
+
+def read(delivery: Delivery, source: SourceSettings, find_header: FindHeader) -> Iterator[Cells]:
+    if not delivery.location.lower().partition("?")[0].endswith((".xlsx", ".xlsm")):
+        raise DataError(f"{delivery.name} is in a spreadsheet format that is not read. Save it as .xlsx or .csv.")
+    with open_unpacked(delivery) as file:
+        contents = io.BytesIO(file.read(limits.MAX_WORKBOOK_BYTES + 1))
+        if not contents.getbuffer().nbytes:
+            return
+        _check_size(delivery.name, contents)
+    contents.seek(0)
+    try:
+        book = CalamineWorkbook.from_filelike(contents)
+        heads, sheet = [], None
+        for name in _sheet_names(delivery.name, book, source.sheet):
+            sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+            top = islice(_rows(sheet), limits.HEADER_WITHIN_ROWS)
+            heads.append(Head([[_spell(cell, source.decimal) for cell in row] for _, row in top], sheet=name))
+        if not any(head.rows for head in heads):
+            return
+        header = find_header(heads)
+        if sheet is None or sheet.name != header.head.sheet:
+            sheet = book.get_sheet_by_name(str(header.head.sheet), load_merged_cells=False)
+    except CalamineError as error:
+        raise damaged(delivery, error) from None
+    rows = islice(_rows(sheet), header.row + 1, None)
+    while run := list(islice(rows, limits.rows_per_chunk(sheet.width, _CELLS_PER_CHUNK))):
+        columns = {
+            name: pa.array([_spell(row[position], source.decimal) for _, row in run], pa.string())
+            for name, position in header.columns.items()
+        }
+        yield Cells(np.array([number for number, _ in run], dtype=np.int64), columns)
+
+
+def _sheet_names(name: str, book: CalamineWorkbook, chosen: str | None) -> list[str]:
+    sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+    if chosen is None:
+        return [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
+    if chosen not in book.sheet_names:
+        raise DataError(f'{name} has no sheet "{chosen}".{nearest(chosen, book.sheet_names)} Correct `sheet`.')
+    return [chosen]
+
+
+def _rows(sheet: CalamineSheet) -> Iterator[tuple[int, list[object]]]:
+    """The rows that hold anything, with their numbers."""
+    if sheet.start is not None:
+        for number, row in enumerate(sheet.iter_rows(preserve_errors=True), 1):
+            if any(cell != "" for cell in row):
+                yield number, list(row)
+
+
+def _spell(cell: object, decimal: str | None) -> str:
+    if isinstance(cell, float):
+        return spell_number(cell).replace(".", decimal or ".")
+    if isinstance(cell, timedelta):
+        return str(cell).partition(".")[0]
+    return cell.value if isinstance(cell, CellError) else str(cell)
+
+
+def _check_size(name: str, contents: IO[bytes]) -> None:
+    """A sheet is loaded as one grid out to its furthest cell, so a tiny file can ask for any amount of memory."""
+    advice = "Delete any stray cells far from the table, or save the sheet as CSV."
+    with zipfile.ZipFile(contents) as archive:
+        if sum(member.file_size for member in archive.infolist()) > limits.MAX_WORKBOOK_BYTES:
+            raise DataError(f"{name} unpacks to over the limit of {limits.MAX_WORKBOOK_BYTES // 10**6} MB. {advice}")
+        for member in archive.namelist():
+            width = height = 0
+            with archive.open(member) as part:
+                tail = b""
+                while block := part.read(4_000_000):
+                    if cells := _FILLED_CELL.findall(tail + block):
+                        width = max(width, *map(_column_number, {letters for letters, _ in cells}))
+                        height = max(height, *map(int, {row for _, row in cells}))
+                    tail = block[-200:]
+                    if width * height > limits.MAX_SHEET_CELLS:
+                        raise DataError(
+                            f"{name} has a sheet of at least {height:,} rows by {width:,} columns, and the limit is "
+                            f"{limits.MAX_SHEET_CELLS:,} cells. {advice}"
+                        )
+
+
+def _column_number(letters: bytes) -> int:
+    return sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters.upper())))

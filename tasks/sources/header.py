@@ -1,0 +1,91 @@
+"""Finding the row of column names below any titles, and the columns in it by name."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from deepglo.tasks.settings.messages import nearest
+from deepglo.tasks.sources.cells import Head, Header
+from deepglo.tasks.sources.text import tidy
+from deepglo_core.errors import DataError
+
+NAMES_SHOWN = 12
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The columns to read from a delivery. The header is the first row that has them."""
+
+    delivery: str
+    required: Sequence[str] = ()
+    optional: Sequence[str] = ()
+    any_of: Sequence[str] = ()
+    """At least one of these must be there."""
+    others: Callable[[str], bool] | None = None
+    """Which further columns to read, under their own names."""
+    others_are: str | None = None
+    """What to call those, if at least one must be there."""
+
+    def __call__(self, heads: Sequence[Head]) -> Header:
+        found = [(head, row) for head in heads if (row := self._header_row(head)) is not None]
+        if not found:
+            raise DataError(self._complaint(heads))
+        if sheets := [head.sheet for head, _ in found if head.sheet and len(found) > 1]:
+            raise DataError(
+                f"{self.delivery} has these columns on several sheets: {', '.join(sheets)}. "
+                "Set `sheet` to the one to read, or save each as a file of its own."
+            )
+        head, row = found[0]
+        positions = self._positions(head.rows[row])
+        for name, places in positions.items():
+            if len(places) > 1:
+                raise DataError(
+                    f"{self.delivery} has {len(places)} columns named `{name}`. Rename or remove the others."
+                )
+        return Header(head, row, {name: places[0] for name, places in positions.items()})
+
+    def _header_row(self, head: Head) -> int | None:
+        return next((row for row, cells in enumerate(head.rows) if not self._missing(cells)), None)
+
+    def _positions(self, cells: list[str]) -> dict[str, list[int]]:
+        exact: dict[str, list[int]] = {}
+        loose: dict[str, list[int]] = {}
+        for position, cell in enumerate(cells):
+            exact.setdefault(tidy(cell), []).append(position)
+            loose.setdefault(fold(cell), []).append(position)
+        named = (*self.required, *self.any_of, *self.optional)
+        positions = {name: exact[tidy(name)] for name in named if tidy(name) in exact}
+        taken = {place for places in positions.values() for place in places}
+        for name in named:
+            if name not in positions and (
+                places := [place for place in loose.get(fold(name), []) if place not in taken]
+            ):
+                positions[name] = places
+                taken.update(places)
+        if self.others:
+            positions |= {name: at for name, at in exact.items() if name and at[0] not in taken and self.others(name)}
+        return positions
+
+    def _missing(self, cells: list[str]) -> list[str]:
+        positions = self._positions(cells)
+        missing = [f"`{name}`" for name in self.required if name not in positions]
+        if self.any_of and positions.keys().isdisjoint(self.any_of):
+            missing.append(" or ".join(f"`{name}`" for name in self.any_of))
+        if self.others_are and positions.keys() <= {*self.required, *self.any_of, *self.optional}:
+            missing.append(self.others_are)
+        return missing
+
+    def _complaint(self, heads: Sequence[Head]) -> str:
+        rows = [cells for head in heads for cells in head.rows] or [[]]
+        closest = min(rows, key=lambda cells: (len(self._missing(cells)), -sum(map(bool, cells))))
+        names = [tidy(cell)[:40] for cell in closest if cell.strip()]
+        missing = self._missing(closest)
+        shown = ", ".join(names[:NAMES_SHOWN]) + (", ..." if len(names) > NAMES_SHOWN else "")
+        return (
+            f"{self.delivery} has no column {', '.join(missing)}. Its columns are: {shown or 'none'}."
+            f"{nearest(missing[0].strip('`'), names)} Correct the header, or the names in deepglo.toml."
+        )
+
+
+def fold(name: str) -> str:
+    """Column names match whatever their case and spacing."""
+    return " ".join(tidy(name).casefold().split())

@@ -1,0 +1,102 @@
+"""Cells as numbers, however a spreadsheet or a till spells them."""
+
+import math
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from deepglo.tasks.sources.text import as_text, distinct, is_text
+
+BLANKS = frozenset({"", "-", "–", "na", "n/a", "nan", "null", "none", "\\n"})
+FLAGS = {
+    **dict.fromkeys(("true", "t", "yes", "y", "open", "wahr", "ja", "vrai", "oui"), 1.0),
+    **dict.fromkeys(("false", "f", "no", "n", "closed", "falsch", "nein", "faux", "non"), 0.0),
+}
+# A thousand and something, or one and a bit.
+AMBIGUOUS = re.compile(r"-?[1-9]\d{0,2}([.,])\d{3}")
+
+_CURRENCY = re.compile(r"^(-?) ?[$€£¥₹] ?| ?[$€£¥₹]$")
+_NEGATIVE = re.compile(r"\((.*)\)|(.*\d)-")
+_SPELLING = {
+    mark: re.compile(
+        rf"[+-]?(?:\d*|[1-9]\d{{0,2}}([{other} '\u2019])(?:\d{{2,3}}\1)*\d{{3}})(?:[{mark}]\d*)?(?:e[+-]?\d+)?"
+    )
+    for mark, other in (".,", ",.")
+}
+_PLAIN = r"^-?\d{1,18}$"
+_PLAIN_WITH_POINT = r"^-?\d{1,18}(\.\d+)?$"
+
+
+@dataclass(frozen=True)
+class NumberStyle:
+    decimal: str | None = None
+    """None reads a decimal point, but nothing that a decimal comma would read as another number."""
+    point_is_doubtful: bool = False
+    """Semicolons between the cells suggest a country where 1.234 is over a thousand."""
+    flags: bool = False
+    """Whether yes and no are 1 and 0."""
+
+    def parse(self, text: str) -> float | None:
+        """NaN if the text is blank, None if it is no number."""
+        text = text.casefold()
+        if text in BLANKS:
+            return math.nan
+        if self.flags and text in FLAGS:
+            return FLAGS[text]
+        scale = 100.0 if text.endswith("%") else 1.0
+        text = bare_number(text)
+        if (
+            self.decimal is None
+            and (doubt := AMBIGUOUS.fullmatch(text))
+            and (doubt[1] == "," or self.point_is_doubtful)
+        ):
+            return None
+        mark = self.decimal or "."
+        if not (spelling := _SPELLING[mark].fullmatch(text)):
+            return None
+        try:
+            number = float(text.replace(spelling[1] or " ", "").replace(mark, ".")) / scale
+        except ValueError:
+            return None
+        return number if math.isfinite(number) else None
+
+    def expected(self, text: str) -> str:
+        fits = [mark for mark in ".," if NumberStyle(mark).parse(text) is not None]
+        if not fits:
+            return "a number"
+        if self.decimal:
+            return f'a number with "{self.decimal}" as its decimal mark, as the setting `decimal` says'
+        return "a number (set " + " or ".join(f'`decimal = "{mark}"`' for mark in fits) + " to read this one)"
+
+
+def bare_number(text: str) -> str:
+    """Without a currency or percent sign, and with any minus in front."""
+    text = text.replace("−", "-").removesuffix("%").rstrip()
+    if negative := _NEGATIVE.fullmatch(text):
+        text = f"-{negative[1] or negative[2]}"
+    return _CURRENCY.sub(r"\1", text)
+
+
+def read_numbers(column: pa.Array, style: NumberStyle) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    """The numbers, NaN where blank or unreadable, and which rows are unreadable."""
+    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type) or pa.types.is_boolean(column.type):
+        numbers = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        infinite = np.isinf(numbers)
+        return (np.where(infinite, np.nan, numbers) if infinite.any() else numbers), infinite
+    if not is_text(column):
+        style = NumberStyle(".", flags=style.flags)
+    codes, values = distinct(column)
+    text = as_text(values)
+    takes_point = style.decimal == "." or (style.decimal is None and not style.point_is_doubtful)
+    plain = pc.match_substring_regex(text, _PLAIN_WITH_POINT if takes_point else _PLAIN)
+    numbers = np.array(pc.if_else(plain, text, None).cast(pa.float64()).to_numpy(zero_copy_only=False))
+    rest = np.flatnonzero(np.isnan(numbers))
+    parsed = [style.parse(value) for value in text.take(rest).to_pylist()]
+    numbers[rest] = np.array(parsed, dtype=float)
+    unreadable = np.zeros(len(numbers), dtype=bool)
+    unreadable[rest] = [number is None for number in parsed]
+    return numbers[codes], unreadable[codes]

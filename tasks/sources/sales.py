@@ -1,0 +1,145 @@
+"""Sales in any layout, as one row for each line, series and date."""
+
+import re
+from collections.abc import Iterator, Mapping
+from datetime import date, timedelta
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from deepglo.tasks.settings import Settings
+from deepglo.tasks.settings.sources import SalesSettings
+from deepglo.tasks.sources.cells import Cells
+from deepglo.tasks.sources.dates import NO_DATE, DateStyle, Moments, join_date_and_time, read_stamps
+from deepglo.tasks.sources.formats import read_cells
+from deepglo.tasks.sources.header import Wanted
+from deepglo.tasks.sources.interpret import Interpreter, Mask
+from deepglo.tasks.sources.rows import DATE, DEMAND, MINUTE, ROW, Delivery, Kind, Rows
+from deepglo.tasks.sources.text import read_text
+from deepglo.tasks.sources.totals import lines_to_ignore
+from deepglo.tasks.sources.zones import business_times
+from deepglo_core.errors import DataError
+
+FIRST_DAY, LAST_DAY = np.datetime64("1970-01-02"), np.datetime64("2199-12-31")
+# No zone is further than this from the one that a database compares dates in.
+_ZONE_MARGIN = timedelta(days=2)
+_MEANT_AS_DATE = re.compile(r"\d+([./-])\w+\1\d+.*")
+
+
+def read_sales(
+    delivery: Delivery,
+    settings: Settings,
+    kinds: Mapping[str, Kind] | None = None,
+    *,
+    attributes: pd.DataFrame | None = None,
+    since: date | None = None,
+) -> Iterator[Rows]:
+    """A delivery's sales, in bounded runs.
+
+    `kinds` says which covariates are text. `attributes` is needed where the time zone is one of them.
+    `since` is the first business day wanted from a query, and does not apply to files.
+    """
+    sales = settings.sales
+    wanted = wanted_columns(delivery, sales)
+    if sales.query and since and not sales.dates_as_columns:
+        from deepglo.tasks.sources.formats import database
+
+        runs = database.read(delivery, sales, wanted, (sales.date, since - _ZONE_MARGIN))
+    else:
+        runs = read_cells(delivery, sales, wanted)
+    kinds = {**(kinds or {}), **dict.fromkeys(sales.text, "text")}
+    for cells in runs:
+        rows = _interpret(delivery, cells, settings, kinds, attributes, since if sales.query else None)
+        if len(rows.table) or len(rows.unreadable):
+            yield rows
+
+
+def wanted_columns(delivery: Delivery, sales: SalesSettings) -> Wanted:
+    if sales.dates_as_columns:
+        style = DateStyle(sales.date_order, sales.date_format)
+        return Wanted(
+            delivery.name,
+            sales.keys,
+            sales.covariates,
+            others=lambda name: bool(_MEANT_AS_DATE.fullmatch(name)) or not np.isnat(style.parse(name)),
+            others_are="headed by a date",
+        )
+    optional = (*sales.covariates, *filter(None, [sales.time]))
+    if sales.products:
+        return Wanted(delivery.name, (*sales.keys[:-1], sales.date, *sales.products), optional)
+    return Wanted(delivery.name, (*sales.keys, sales.date, *([str(sales.demand)] if sales.demand else [])), optional)
+
+
+def _interpret(
+    delivery: Delivery,
+    cells: Cells,
+    settings: Settings,
+    kinds: Mapping[str, Kind],
+    attributes: pd.DataFrame | None,
+    since: date | None,
+) -> Rows:
+    sales = settings.sales
+    reader = Interpreter(cells, sales)
+    keys = {key: read_text(cells.columns[key]) for key in sales.keys if key in cells.columns}
+    lines = pd.DataFrame({ROW: cells.rows, **keys}, copy=False)
+    if not sales.dates_as_columns:
+        _add_dates(lines, reader, settings, attributes)
+    undated = lines[DATE].isna().to_numpy() if DATE in lines else np.zeros(len(lines), dtype=bool)
+    ignored = lines_to_ignore(cells, keys, undated, sales)
+    if since and DATE in lines:
+        ignored |= lines[DATE].to_numpy() < np.datetime64(since)
+    lines = pd.DataFrame({**lines, **reader.covariates(sales.covariates, kinds)}, copy=False)
+
+    if sales.dates_as_columns:
+        headers = [name for name in cells.columns if name not in (*sales.keys, *sales.covariates)]
+        table, column = _melt(lines, reader, headers, ignored)
+        table[DATE] = _header_dates(delivery, headers, reader.date_style)[column]
+    elif sales.products:
+        table, column = _melt(lines, reader, list(sales.products), ignored)
+        table[sales.keys[-1]] = pd.Categorical.from_codes(column, pd.Index(sales.products, dtype=str))
+    else:
+        lines[DEMAND] = reader.numbers(str(sales.demand))[0] if sales.demand else np.where(reader.ragged, np.nan, 1.0)
+        table = lines[~ignored].reset_index(drop=True) if ignored.any() else lines
+    return reader.finish(table, ignored)
+
+
+def _add_dates(lines: pd.DataFrame, reader: Interpreter, settings: Settings, attributes: pd.DataFrame | None) -> None:
+    sales, columns, style = settings.sales, reader.cells.columns, reader.date_style
+    column = columns[sales.date]
+    if sales.time and sales.time in columns:
+        column = join_date_and_time(column, columns[sales.time], style)
+    stamps = read_stamps(column, style)
+    implausible = (stamps.written < FIRST_DAY) | (stamps.written > LAST_DAY)
+    reader.report(sales.date, stamps.unreadable, style.expected)
+    if implausible.any():
+        reader.report(sales.date, implausible[stamps.codes], lambda _: "a date between 1970 and 2199")
+        stamps.written[implausible] = NO_DATE
+    days, minutes = business_times(stamps, lines.drop(columns=ROW), settings, attributes)
+    zoneless = np.isnat(days) & ~np.isnat(stamps.written)[stamps.codes]
+    reader.report(sales.date, zoneless, lambda _: f"a series with a zone in `{settings.calendar.timezone}`")
+    lines[DATE] = days
+    if minutes is not None:
+        lines[MINUTE] = minutes
+
+
+def _melt(
+    lines: pd.DataFrame, reader: Interpreter, headers: list[str], ignored: Mask
+) -> tuple[pd.DataFrame, np.typing.NDArray[np.intp]]:
+    """One row for each cell that is not blank, and the index of its header."""
+    columns = [reader.numbers(header) for header in headers]
+    demand = np.stack([numbers for numbers, _ in columns], axis=1)
+    filled = ~np.isnan(demand) | np.stack([unreadable for _, unreadable in columns], axis=1) | reader.ragged[:, None]
+    line, column = np.nonzero(filled & ~ignored[:, None])
+    table = lines.take(line).reset_index(drop=True)
+    table[DEMAND] = demand[line, column]
+    return table, column
+
+
+def _header_dates(delivery: Delivery, headers: list[str], style: DateStyle) -> Moments:
+    days = read_stamps(pa.array(headers, pa.string()), style).days
+    for header, day in zip(headers, days, strict=True):
+        if np.isnat(day) or not FIRST_DAY <= day <= LAST_DAY:
+            expected = style.expected(header) if np.isnat(day) else "a date between 1970 and 2199"
+            raise DataError(f'{delivery.name}, header: expected {expected}, found "{header}".')
+    return days
