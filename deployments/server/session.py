@@ -1,8 +1,6 @@
 """Connecting a command to the right Prefect server."""
 
-import hashlib
 import os
-import re
 import secrets
 import subprocess
 import sys
@@ -11,6 +9,7 @@ from contextlib import contextmanager, suppress
 from urllib.parse import urlsplit
 
 from deepglo.deployments.server.announcement import running_serve
+from deepglo.deployments.server.label import project_label
 from deepglo.deployments.server.local import NO_ANALYTICS, ServerError, local_server
 from deepglo.tasks.project import Project
 from deepglo_core.errors import DeepGLOError
@@ -45,12 +44,6 @@ def prefect_session(project: Project) -> Iterator[None]:
                     server.process.wait(timeout=1)
                     raise server.failure() from error
                 raise
-
-
-def project_label(project: Project) -> str:
-    """Names the project's deployments, and tags its runs, on a server that other projects may share."""
-    name = re.sub(r"[^a-z0-9]+", "-", project.root.name.lower()).strip("-")[:40] or "project"
-    return f"{name}-{hashlib.sha256(os.fsencode(project.root)).hexdigest()[:6]}"
 
 
 def check_server() -> None:

@@ -1,0 +1,42 @@
+"""The deployments that `serve` offers for a project."""
+
+from importlib.metadata import version
+from typing import Any
+
+from prefect import Flow
+from prefect.deployments.runner import RunnerDeployment
+from prefect.schedules import Cron
+from prefect.types.entrypoint import EntrypointType
+from prefect.versioning import VersionType
+
+from deepglo.deployments.server.label import project_label
+from deepglo.flows.backfill import backfill
+from deepglo.flows.backtest import backtest
+from deepglo.flows.nightly import nightly
+from deepglo.flows.train import train
+from deepglo.tasks.project import Project
+from deepglo.tasks.sources.zones import business_zone
+
+
+def project_deployments(project: Project) -> list[RunnerDeployment]:
+    label, schedule = project_label(project), project.settings.schedule
+    zone = business_zone(project.settings, project.root).key
+
+    def deployment(flow: Flow[..., Any], cron: str | None = None) -> RunnerDeployment:
+        return RunnerDeployment.from_flow(
+            flow,
+            name=label,
+            schedules=[Cron(cron, timezone=zone)] if cron else [],
+            parameters={"project": str(project.root)},
+            tags=[label],
+            version=version("deepglo"),
+            version_type=VersionType.SIMPLE,
+            entrypoint_type=EntrypointType.MODULE_PATH,
+        )
+
+    return [
+        deployment(nightly, schedule.cron),
+        deployment(train, schedule.train_cron),
+        deployment(backtest),
+        deployment(backfill),
+    ]
