@@ -25,7 +25,7 @@ class Metric:
     meaning: str
     terms: Callable[[Cells], Terms]
     format: str = ".1%"
-    ideal: float = 0.0
+    ideal: float | None = 0.0
     root: bool = False
     """The score is the square root of the ratio."""
     compared: bool = False
@@ -116,14 +116,16 @@ METRICS = (
         "WQL, all days",
         "WQL with stock-out days counted as a lower bound: forecasting above their sales costs nothing.",
         lambda cells: (cells.pinball[0] + cells.pinball[1] * ~cells.stocked_out, cells.sales),
+        compared=True,
         stockouts=True,
     ),
     Metric(
         "stockout_uplift",
         "Stock-out uplift",
-        "How far the mean forecast was above sales on stock-out days. A forecast of demand should be above them.",
+        "How far the mean forecast was above (+) or below (−) sales on the days when stock ran out.",
         lambda cells: ((cells.mean - cells.sales) * cells.stocked_out, cells.sales * cells.stocked_out),
         format="+.1%",
+        ideal=None,
         stockouts=True,
     ),
 )

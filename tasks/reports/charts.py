@@ -67,6 +67,8 @@ class Line:
     width: float = 1.6
     dashed: bool = False
     dots: bool = False
+    joined: bool = True
+    front: bool = False
 
     def draw(self, axes: Axes) -> Artist:
         known = np.pad(np.isfinite(np.asarray(self.y, dtype=float)), 1)
@@ -76,10 +78,11 @@ class Line:
             self.y,
             color=self.colour,
             linewidth=self.width,
-            linestyle=(0, (3, 2)) if self.dashed else "-",
+            linestyle="--" if self.dashed else "-" if self.joined else "",
             marker="o" if self.dots or alone.any() else "",
             markevery=None if self.dots else alone.tolist(),
             markersize=2 * self.width,
+            zorder=3 if self.front else 2,
         )[0]
 
 

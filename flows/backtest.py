@@ -1,0 +1,135 @@
+"""How the models would have done on past sales."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+from prefect import flow
+from prefect.artifacts import create_markdown_artifact, create_table_artifact
+from pydantic import PositiveInt
+
+from deepglo.flows.alerts import alert_on_crash, alert_on_failure
+from deepglo.flows.intake import Intake, take_in
+from deepglo.flows.stages import name_run, progress_artifact, stage
+from deepglo.tasks.backtest import entries, output
+from deepglo.tasks.backtest.entries import FACTORS_OF, Entry, Trained
+from deepglo.tasks.backtest.options import DEFAULT_OUT, DEFAULT_WINDOWS, model_names
+from deepglo.tasks.backtest.report import summary_markdown, write_report
+from deepglo.tasks.backtest.results import METRICS_FILE, Results
+from deepglo.tasks.backtest.scoring import score_entries
+from deepglo.tasks.backtest.windows import Window, back_to_back, by_training
+from deepglo.tasks.compute import open_runtime
+from deepglo.tasks.project import Project
+from deepglo.tasks.scratch import scratch_folder
+from deepglo_core.errors import ModelError
+from deepglo_core.forecaster import Runtime
+
+
+@dataclass(frozen=True)
+class Job:
+    """What every task of one backtest works with."""
+
+    project: Project
+    intake: Intake
+    runtime: Runtime
+    work: Path
+
+
+@flow(
+    name="backtest",
+    flow_run_name="backtest",
+    on_failure=[alert_on_failure],
+    on_crashed=[alert_on_crash],
+    persist_result=False,
+)
+def backtest(
+    project: str,
+    out: str = DEFAULT_OUT,
+    windows: PositiveInt = DEFAULT_WINDOWS,
+    models: list[str] | None = None,
+    retrain_every: PositiveInt | None = None,
+) -> Results:
+    """Score models on back-to-back windows of one horizon, ending on the last day of sales.
+
+    Args:
+        project: The folder that holds deepglo.toml.
+        out: Where the forecasts, metrics.json and report.html go. A relative path starts at the project.
+        windows: How many windows to forecast.
+        models: By default deepglo, local, global and seasonal_naive. The report is about the first.
+        retrain_every: Train again after this many windows. By default, train once before the first.
+    """
+    opened, names = Project.open(project), model_names(models)
+    target = opened.root / out
+    output.check_output(opened, target, names)
+    with open_runtime(opened) as runtime, scratch_folder(opened.state / "backtests") as work:
+        job = Job(opened, take_in(opened, runtime, None), runtime, work)
+        name_run(f"backtest {job.intake.as_of}")
+        periods = back_to_back(job.intake.history(opened), windows, opened.settings.forecast.horizon, retrain_every)
+        forecasts, failures = _run_models(job, names, periods)
+        if not forecasts:
+            raise ModelError(_describe(failures))
+        results = deliver(job, forecasts, report(job, score(job, forecasts, periods, failures)), target)
+    if failures:
+        raise ModelError(f"{_describe(failures)}\nThe other models' results are in {target}.")
+    return results
+
+
+def _run_models(job: Job, names: Sequence[str], windows: Sequence[Window]) -> tuple[dict[str, Entry], dict[str, str]]:
+    """Each model's forecasts, and the cause for those that have none: one that diverges does not cost the others."""
+    forecasts = {name: Entry() for name in names}
+    failures: dict[str, str] = {}
+    for through, served in by_training(windows).items():
+        trained: dict[str, Trained] = {}
+        for name in entries.training_order(list(forecasts)):
+            factors = FACTORS_OF.get(name, "")
+            try:
+                if factors in failures:
+                    raise ModelError(failures[factors])
+                train_one = train.with_options(task_run_name=f"Train {name} through {through}")
+                trained[name] = train_one(job, name, through, trained.get(factors))
+                if name in forecasts:
+                    forecast_one = forecast.with_options(task_run_name=f"Forecast with {name} from {through}")
+                    forecasts[name] += forecast_one(job, trained[name], served)
+            except ModelError as error:
+                failures[name] = str(error)
+                forecasts.pop(name, None)
+    return forecasts, {name: failures[name] for name in names if name in failures}
+
+
+def _describe(failures: dict[str, str]) -> str:
+    return "\n".join(f"{name} could not be backtested. {cause}" for name, cause in failures.items())
+
+
+@stage("Train")
+def train(job: Job, name: str, through: date, factors: Trained | None) -> Trained:
+    with progress_artifact(f"{name} through {through}"):
+        history = job.intake.history(job.project)
+        return entries.train_model(job.project, history, name, through, factors, job.runtime, job.work)
+
+
+@stage("Forecast")
+def forecast(job: Job, trained: Trained, windows: list[Window]) -> Entry:
+    return entries.forecast_trained(job.project, job.intake.history(job.project), trained, windows, job.runtime)
+
+
+@stage("Score")
+def score(job: Job, forecasts: dict[str, Entry], windows: list[Window], failures: dict[str, str]) -> Path:
+    history = job.intake.history(job.project)
+    score_entries(job.project, history, forecasts, windows, job.runtime, job.work, failures=failures)
+    return job.work / METRICS_FILE
+
+
+@stage("Backtest report")
+def report(job: Job, metrics: Path) -> Path:
+    return write_report(metrics.parent)
+
+
+@stage("Write the results")
+def deliver(job: Job, forecasts: dict[str, Entry], page: Path, target: Path) -> Results:
+    output.deliver(job.project, page.parent, {name: entry.tables for name, entry in forecasts.items()}, target)
+    results = Results.read(target / METRICS_FILE)
+    create_markdown_artifact(summary_markdown(target), key="backtest", description="Who wins, and by how much")
+    scores = [{"model": name, **results.models[name].scores} for name in results.ranking]
+    create_table_artifact(scores, key="backtest-scores", description="Each score's mean over the windows")
+    return results

@@ -1,0 +1,123 @@
+"""Training a backtest's models and forecasting its windows, with the functions that a night uses."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import date
+from pathlib import Path
+
+import pandas as pd
+
+from deepglo.tasks.backtest.results import Insides, Seconds
+from deepglo.tasks.backtest.windows import Window
+from deepglo.tasks.forecasts.daily import write_rolled
+from deepglo.tasks.project import Project
+from deepglo_core.data.history import History
+from deepglo_core.forecaster import Diagnostics, Forecaster, Runtime
+from deepglo_core.models import fit_forecaster
+from deepglo_core.storage import load_forecaster, save_forecaster
+
+FACTORS_OF = {"deepglo": "global", "paper": "paper_global"}
+"""The TCN-MF that each hybrid is built on."""
+BASIS_SHOWN, BASIS_DAYS_SHOWN, CURVE_POINTS_SHOWN = 6, 112, 200
+
+
+@dataclass(frozen=True)
+class Trained:
+    name: str
+    through: date
+    folder: Path
+    seconds: Seconds
+    """With its TCN-MF's, however many models share that."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One model's forecasts. Those of later windows are added to it."""
+
+    tables: tuple[Path, ...] = ()
+    """A daily table for each window."""
+    train_seconds: Seconds | None = None
+    forecast_seconds: Seconds = field(default_factory=Seconds)
+    methods: Counter[str] = field(default_factory=Counter)
+    insides: Insides | None = None
+
+    def __add__(self, later: "Entry") -> "Entry":
+        trainings = [seconds for seconds in (self.train_seconds, later.train_seconds) if seconds]
+        return Entry(
+            self.tables + later.tables,
+            sum(trainings, Seconds()) if trainings else None,
+            self.forecast_seconds + later.forecast_seconds,
+            self.methods + later.methods,
+            later.insides,
+        )
+
+
+def training_order(models: Sequence[str]) -> list[str]:
+    """The models, after the TCN-MFs that they need."""
+    return list(dict.fromkeys([*(FACTORS_OF[name] for name in models if name in FACTORS_OF), *models]))
+
+
+def train_model(
+    project: Project, history: History, name: str, through: date, factors: Trained | None, runtime: Runtime, work: Path
+) -> Trained:
+    """Train on the sales through a date. The model is saved, so that it forecasts from its files as a live one does."""
+    settings, past = project.settings, history.until(pd.Timestamp(through))
+    shared = load_forecaster(factors.folder) if factors else None
+    elapsed = _stopwatch()
+    forecaster = fit_forecaster(name, past, settings.forecast.horizon, settings.model, runtime, shared)
+    seconds = elapsed() + (factors.seconds if factors else Seconds())
+    folder = work / f"{name}-{through}"
+    save_forecaster(forecaster, folder)
+    return Trained(name, through, folder, seconds)
+
+
+def forecast_trained(
+    project: Project, history: History, trained: Trained, windows: Sequence[Window], runtime: Runtime
+) -> Entry:
+    forecaster, model_id = load_forecaster(trained.folder), f"backtest-{trained.name}-{trained.through}"
+    entry = forecast_windows(project, history, forecaster, model_id, windows, runtime, trained.folder)
+    return Entry(train_seconds=trained.seconds) + entry
+
+
+def forecast_windows(
+    project: Project,
+    history: History,
+    forecaster: Forecaster,
+    model_id: str,
+    windows: Sequence[Window],
+    runtime: Runtime,
+    folder: Path,
+) -> Entry:
+    entry = Entry()
+    for done, window in enumerate(windows):
+        runtime.progress(f"Forecast with {forecaster.name}", done, len(windows))
+        then, table = history.until(pd.Timestamp(window.as_of)), folder / f"{window.as_of}.parquet"
+        elapsed = _stopwatch()
+        rolled = forecaster.roll(then, runtime)
+        summary = write_rolled(rolled, then, project.settings.forecast, runtime, model_id, table)
+        entry += Entry((table,), None, elapsed(), Counter(summary.methods), _insides(rolled.diagnostics(), window))
+    return entry
+
+
+def _stopwatch() -> Callable[[], Seconds]:
+    wall, cpu = time.perf_counter(), time.process_time()
+    return lambda: Seconds(wall=time.perf_counter() - wall, cpu=time.process_time() - cpu)
+
+
+def _insides(diagnostics: Diagnostics, window: Window) -> Insides:
+    finite = {name: [point for point in curve if math.isfinite(point[1])] for name, curve in diagnostics.curves.items()}
+    curves = {name: curve[:: math.ceil(len(curve) / CURVE_POINTS_SHOWN)] for name, curve in finite.items() if curve}
+    if diagnostics.basis is None or diagnostics.basis_forecast is None:
+        return Insides(as_of=window.as_of, curves=curves, rank=0, basis=[], basis_forecast=[])
+    recent = diagnostics.basis[:, -BASIS_DAYS_SHOWN:]
+    liveliest = recent.var(dim=1, correction=0).argsort(descending=True)[:BASIS_SHOWN]
+    return Insides(
+        as_of=window.as_of,
+        curves=curves,
+        rank=len(recent),
+        basis=recent[liveliest].tolist(),
+        basis_forecast=diagnostics.basis_forecast[liveliest].tolist(),
+    )

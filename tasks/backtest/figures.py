@@ -1,0 +1,155 @@
+"""The backtest report's charts."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from deepglo.tasks.backtest.results import Example, Exhibits, Insides, ModelResult, Results, Segment
+from deepglo.tasks.backtest.verdict import BASELINE
+from deepglo.tasks.reports.charts import INK, MUTED, PALETTE, SMALL, Band, Chart, Line, line_chart, percent
+from deepglo.tasks.reports.wording import day, number
+from deepglo_core.evaluation import METRIC
+from deepglo_core.evaluation.actuals import Doubles
+
+STOCKOUT_COLOUR = "#c7364b"
+MOST_DAYS_IN_TOTALS = 120
+
+
+@dataclass(frozen=True)
+class Figure:
+    chart: Chart
+    """Its description is the title."""
+    remark: str = ""
+
+
+def colours(results: Results) -> dict[str, str]:
+    others = [name for name in results.models if name != BASELINE or name == results.subject]
+    return {BASELINE: "#98a2b3"} | {name: PALETTE[place % len(PALETTE)] for place, name in enumerate(others)}
+
+
+def totals(results: Results, exhibits: Exhibits) -> Figure:
+    dates = pd.date_range(results.windows[0].first_date, results.windows[-1].last_date)
+    sales, means = _numbers(exhibits.sales), _numbers(exhibits.means[results.subject])
+    period = "day"
+    if len(dates) > MOST_DAYS_IN_TOTALS:
+        period, skipped = "week", len(dates) % 7
+        dates = dates[skipped + 3 :: 7]
+        sales, means = (np.nansum(values[skipped:].reshape(-1, 7), axis=1) for values in (sales, means))
+    chart = line_chart(
+        f"Total sales and forecast, by {period}",
+        [Line(dates, sales, "sales", INK, width=1.1), Line(dates, means, results.subject)],
+        dividers=[window.first_date for window in results.windows[1:]] if len(results.windows) <= 30 else [],
+    )
+    return Figure(chart, "Dotted lines mark where a new forecast begins." if 1 < len(results.windows) <= 30 else "")
+
+
+def by_step(results: Results) -> list[Figure]:
+    steps = np.arange(1, results.horizon + 1)
+    lines = _model_lines(results, steps, lambda result: result.by_step)
+    titles = {results.ranked_by: "Lower is better.", "bias": "Above 0, the forecast is too high."}
+    return [
+        Figure(
+            line_chart(
+                f"{METRIC[name].label} by days ahead",
+                lines(name) if name != "bias" else [Line(steps, 0 * steps, colour=INK, width=0.7), *lines(name)],
+                x_label="Days ahead",
+                y_format=percent,
+                from_zero=name != "bias",
+            ),
+            remark,
+        )
+        for name, remark in titles.items()
+    ]
+
+
+def by_window(results: Results) -> Figure:
+    starts = pd.DatetimeIndex([window.first_date for window in results.windows])
+    lines = _model_lines(results, starts, lambda result: result.by_window)(results.ranked_by)
+    title = f"{METRIC[results.ranked_by].label} by window"
+    return Figure(line_chart(title, lines, x_label="Start of window", y_format=percent), "Lower is better.")
+
+
+def calibration(results: Results) -> Figure:
+    levels = results.quantiles
+    marks: list[Line | Band] = [Line([0.0, 1.0], [0.0, 1.0], "ideal", INK, width=0.8, dashed=True)]
+    for name, colour in _drawing_order(results):
+        points = results.models[name].calibration
+        below, tied = _numbers([one.below for one in points]), _numbers([one.at_or_below for one in points])
+        marks += [Band(levels, below, tied, colour=colour)] if name == results.subject else []
+        marks.append(Line(levels, (below + tied) / 2, name, colour, dots=True, front=name == results.subject))
+    chart = line_chart(
+        "Days on which sales stayed under each quantile", marks, x_label="Quantile", x_format=percent, y_format=percent
+    )
+    return Figure(chart, "Ties count half; the shading shows how many there were.")
+
+
+def example(series: Example) -> Figure:
+    dates, sales = pd.DatetimeIndex(series.dates), _numbers(series.sales)
+    ahead = dates[-len(series.mean) :]
+    bounds = list(series.quantiles)
+    marks: list[Line | Band] = [
+        Line(dates, sales, "sales", INK, width=0.9),
+        Line(ahead, series.mean, "mean", width=1.4),
+        Band(ahead, series.quantiles[bounds[0]], series.quantiles[bounds[-1]], "–".join(bounds)),
+    ]
+    if any(series.stocked_out):
+        short = np.flatnonzero(series.stocked_out)
+        marks.append(Line(dates[short], sales[short], "stock-out", STOCKOUT_COLOUR, dots=True, joined=False))
+    title = ", ".join(f"{key} {value}" for key, value in series.keys.items())
+    return Figure(line_chart(title, marks, size=SMALL), f"WAPE {number(series.wape)}. Shown from {day(ahead[0])}.")
+
+
+def curves(exhibits: Exhibits, colour_of: dict[str, str]) -> list[Figure]:
+    """A TCN-MF that several models share is drawn once."""
+    figures = {}
+    for model, insides in exhibits.insides.items():
+        for name, points in insides.curves.items():
+            if tuple(points) not in figures:
+                steps, losses = zip(*points, strict=True)
+                line = Line(steps, losses, colour=colour_of[model], dots=len(points) <= 20)
+                chart = line_chart(f"{model}: {name}", [line], x_label="Step", from_zero=False, size=SMALL)
+                figures[tuple(points)] = Figure(chart)
+    return list(figures.values())
+
+
+def basis(insides: Insides) -> list[Figure]:
+    figures = []
+    for place, (past, future) in enumerate(zip(insides.basis, insides.basis_forecast, strict=True), 1):
+        before = pd.date_range(end=insides.as_of, periods=len(past))
+        after = pd.date_range(insides.as_of, periods=len(future) + 1)
+        marks = [
+            Line(before, past, "so far", MUTED, width=0.9),
+            Line(after, [past[-1], *future], "forecast", width=1.2),
+        ]
+        figures.append(Figure(line_chart(f"Pattern {place}", marks, from_zero=False, size=SMALL)))
+    return figures
+
+
+def _model_lines(
+    results: Results, x: np.ndarray | pd.Index, segments: Callable[[ModelResult], list[Segment]]
+) -> Callable[[str], list[Line]]:
+    def lines(metric: str) -> list[Line]:
+        return [
+            Line(
+                x,
+                _numbers([segment.scores[metric] for segment in segments(results.models[name])]),
+                name,
+                colour,
+                dots=len(x) <= 14,
+                front=name == results.subject,
+            )
+            for name, colour in _drawing_order(results)
+        ]
+
+    return lines
+
+
+def _drawing_order(results: Results) -> list[tuple[str, str]]:
+    colour_of = colours(results)
+    return [(name, colour_of[name]) for name in results.models]
+
+
+def _numbers(values: Sequence[float | None]) -> Doubles:
+    return np.array(values, dtype=np.float64)

@@ -1,0 +1,79 @@
+"""A backtest as one offline page, and as Markdown for Prefect."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from deepglo.tasks.backtest import figures
+from deepglo.tasks.backtest.examples import SALES_SHARE
+from deepglo.tasks.backtest.results import EXHIBITS_FILE, METRICS_FILE, REPORT_FILE, Exhibits, Results, Scores
+from deepglo.tasks.backtest.verdict import MEANINGS, is_clear, score_rows, shown_metrics, stockout_share, verdict
+from deepglo.tasks.reports import markdown
+from deepglo.tasks.reports.pages import write_page
+from deepglo_core.data.forecast import quantile_column
+from deepglo_core.evaluation import METRIC, Metric
+from deepglo_core.evaluation.actuals import SPEED_DAYS
+from deepglo_core.evaluation.differences import CONFIDENCE
+
+SEGMENTS_SHOWN = 15
+
+
+def write_report(folder: Path, decision: str | None = None) -> Path:
+    """Draw the results that scoring left in `folder`. `decision` is what the gate made of them."""
+    results, exhibits = Results.read(folder / METRICS_FILE), Exhibits.read(folder / EXHIBITS_FILE)
+    colours = figures.colours(results)
+    factored = next((name for name, insides in exhibits.insides.items() if insides.basis), None)
+    write_page(
+        folder / REPORT_FILE,
+        "deepglo.tasks.backtest",
+        "backtest.html",
+        results=results,
+        exhibits=exhibits,
+        verdict=verdict(results),
+        decision=decision,
+        metrics=shown_metrics(results),
+        ranked_by=METRIC[results.ranked_by],
+        stockout_share=stockout_share(results),
+        is_clear=is_clear,
+        is_best=_is_best,
+        quantile_column=quantile_column,
+        colours=colours,
+        meanings=MEANINGS,
+        totals=figures.totals(results, exhibits),
+        by_step=figures.by_step(results),
+        by_window=figures.by_window(results) if len(results.windows) > 1 else None,
+        calibration=figures.calibration(results),
+        best=[figures.example(series) for series in exhibits.best],
+        worst=[figures.example(series) for series in exhibits.worst],
+        curves=figures.curves(exhibits, colours),
+        factored=factored,
+        basis=figures.basis(exhibits.insides[factored]) if factored else [],
+        confidence=CONFIDENCE,
+        sales_share=SALES_SHARE,
+        speed_days=SPEED_DAYS,
+        segments_shown=SEGMENTS_SHOWN,
+    )
+    return folder / REPORT_FILE
+
+
+def summary_markdown(folder: Path) -> str:
+    results = Results.read(folder / METRICS_FILE)
+    outcome = verdict(results)
+    header, *rows = score_rows(results)
+    charts = [figures.by_step(results)[0].chart, figures.calibration(results).chart]
+    return "\n\n".join(
+        [
+            f"## {markdown.text(outcome.headline)}",
+            *map(markdown.text, [outcome.scope, *outcome.findings]),
+            markdown.table(header, rows),
+            *(f"> {markdown.text(caution)}" for caution in outcome.cautions),
+            *(f"### {chart.description}\n\n![{chart.description}]({chart.data_uri})" for chart in charts),
+            f"Report: {markdown.text(folder / REPORT_FILE)}",
+        ]
+    )
+
+
+def _is_best(scores: Scores, metric: Metric, field: Sequence[Scores]) -> bool:
+    own, ideal = scores[metric.name], metric.ideal
+    if own is None or ideal is None or len(field) < 2:
+        return False
+    return all(abs(own - ideal) <= abs(value - ideal) for one in field if (value := one[metric.name]) is not None)

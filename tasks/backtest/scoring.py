@@ -1,0 +1,139 @@
+"""From the models' forecasts to a backtest's results."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
+from itertools import permutations
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from deepglo.tasks.backtest.entries import Entry
+from deepglo.tasks.backtest.examples import best_and_worst
+from deepglo.tasks.backtest.results import (
+    EXHIBITS_FILE,
+    METRICS_FILE,
+    Calibration,
+    Comparison,
+    Exhibits,
+    ModelResult,
+    Results,
+    Segment,
+)
+from deepglo.tasks.backtest.tally import NOT_SELLING, SLOWEST_DECADE, Tally, tally_errors
+from deepglo.tasks.backtest.windows import Window
+from deepglo.tasks.project import Project
+from deepglo_core.data.history import History
+from deepglo_core.evaluation import METRIC, METRICS, calibration, score_table
+from deepglo_core.evaluation.differences import Clusters, compare
+from deepglo_core.evaluation.metrics import defined
+from deepglo_core.forecaster import Runtime
+
+
+def score_entries(
+    project: Project,
+    history: History,
+    entries: Mapping[str, Entry],
+    windows: Sequence[Window],
+    runtime: Runtime,
+    folder: Path,
+    *,
+    ranked_by: str = "wql",
+    failures: Mapping[str, str] | None = None,
+) -> Results:
+    """Score the entries, and leave in `folder` all that the report needs."""
+    settings = project.settings
+    tables = {model: entry.tables for model, entry in entries.items()}
+    tally = tally_errors(history, tables, windows, settings.forecast, runtime)
+    levels = settings.forecast.quantiles
+    results = Results(
+        series=len(tally.series),
+        horizon=settings.forecast.horizon,
+        quantiles=levels,
+        settings=settings.model,
+        windows=list(windows),
+        realised_plan=settings.sales.known,
+        plan_source=settings.plan is not None,
+        ranked_by=ranked_by,
+        models={model: _model_result(model, entry, tally, windows, levels) for model, entry in entries.items()},
+        differences=_differences(tally, list(entries)),
+        too_many_values=[name for name, sums in tally.by_attribute.items() if sums is None],
+        failures=dict(failures or {}),
+    )
+    results.write(folder / METRICS_FILE)
+
+    days = {model: _of(tally.by_step, model) for model in entries}
+    own = days[results.subject]
+    decided = tally.series_won["won"] + tally.series_won["lost"]
+    best, worst = best_and_worst(history, tally.series, tables[results.subject], windows, levels)
+    Exhibits(
+        sales=_totals(own, own["units"]),
+        means={model: _totals(sums, sums["units"] + sums[METRIC["bias"].numerator]) for model, sums in days.items()},
+        series_won={str(model): share for model, share in (tally.series_won["won"] / decided).dropna().items()},
+        best=best,
+        worst=worst,
+        insides={model: entry.insides for model, entry in entries.items() if entry.insides},
+    ).write(folder / EXHIBITS_FILE)
+    return results
+
+
+def _model_result(
+    model: str, entry: Entry, tally: Tally, windows: Sequence[Window], levels: Sequence[float]
+) -> ModelResult:
+    days = _of(tally.by_step, model)
+    by_window = days.groupby(level=0).sum()
+    shares = calibration(days.sum(), levels)
+    return ModelResult(
+        scores=defined(score_table(by_window).mean()),
+        train_seconds=entry.train_seconds,
+        forecast_seconds=entry.forecast_seconds,
+        methods=dict(entry.methods),
+        calibration=[Calibration(level=level, **defined(shares.iloc[row])) for row, level in enumerate(levels)],
+        by_window=_segments(by_window, lambda number: str(windows[number].as_of)),
+        by_step=_segments(days.groupby(level=1).sum()),
+        by_speed=_segments(_scored(_of(tally.by_speed, model)).sort_index(ascending=False), _speed_name),
+        by_attribute={
+            name: _segments(_scored(_of(sums, model)).sort_values("units", ascending=False, kind="stable"))
+            for name, sums in tally.by_attribute.items()
+            if sums is not None
+        },
+    )
+
+
+def _differences(tally: Tally, models: Sequence[str]) -> list[Comparison]:
+    clusters = {model: Clusters(_of(tally.by_step, model), _of(tally.by_group, model)) for model in models}
+    return [
+        Comparison(
+            model=ours, rival=theirs, metric=metric.name, **asdict(compare(clusters[ours], clusters[theirs], metric))
+        )
+        for ours, theirs in permutations(models, 2)
+        for metric in METRICS
+        if metric.compared
+    ]
+
+
+def _segments(sums: pd.DataFrame, name: Callable[[Any], str] = str) -> list[Segment]:
+    counts = zip(sums.index, sums["days"], sums["stockout_days"], sums["units"], strict=True)
+    return [
+        Segment(name=name(label), days=days, stockout_days=stockout_days, units=units, scores=defined(scores))
+        for (label, days, stockout_days, units), (_, scores) in zip(counts, score_table(sums).iterrows(), strict=True)
+    ]
+
+
+def _speed_name(decade: int) -> str:
+    if decade == NOT_SELLING:
+        return "no recent sales"
+    low, high = (f"{10.0**power:,.15g}" for power in (decade, decade + 1))
+    return f"under {high} a day" if decade == SLOWEST_DECADE else f"{low} to {high} a day"
+
+
+def _of(sums: pd.DataFrame, model: str) -> pd.DataFrame:
+    return sums[sums.index.get_level_values(0) == model].droplevel(0)
+
+
+def _scored(sums: pd.DataFrame) -> pd.DataFrame:
+    return sums[sums["days"] + sums["stockout_days"] > 0]
+
+
+def _totals(sums: pd.DataFrame, totals: "pd.Series[float]") -> list[float | None]:
+    return [total if days else None for total, days in zip(totals, sums["days"], strict=True)]

@@ -1,0 +1,48 @@
+"""The stretches of the past that a backtest forecasts."""
+
+from collections.abc import Sequence
+from datetime import date, timedelta
+
+from pydantic import BaseModel
+
+from deepglo.tasks.errors import SettingsError
+from deepglo.tasks.reports.wording import counted
+from deepglo_core.data.history import History
+
+FEWEST_TRAINING_DAYS = 14
+
+
+class Window(BaseModel, frozen=True):
+    as_of: date
+    first_date: date
+    last_date: date
+    trained_through: date | None = None
+    """None where the models were trained elsewhere."""
+
+    @classmethod
+    def after(cls, as_of: date, horizon: int, trained_through: date | None = None) -> "Window":
+        first, last = as_of + timedelta(1), as_of + timedelta(horizon)
+        return cls(as_of=as_of, first_date=first, last_date=last, trained_through=trained_through)
+
+
+def back_to_back(history: History, count: int, horizon: int, retrain_every: int | None = None) -> list[Window]:
+    """`count` windows, oldest first, the last of which ends on `history.as_of`."""
+    most = (history.length - FEWEST_TRAINING_DAYS) // horizon
+    if count > most:
+        fix = f"Ask for --windows {most} or fewer" if most > 0 else "Add earlier sales"
+        raise SettingsError(
+            f"Too little history for {counted(count, 'window')} of {counted(horizon, 'day')}: that takes "
+            f"{count * horizon + FEWEST_TRAINING_DAYS:,} days of sales, {FEWEST_TRAINING_DAYS} of them to train on, "
+            f"and there are {history.length:,}. {fix}, or shorten `horizon` under [forecast]."
+        )
+    origins = [history.as_of.date() - timedelta(horizon * back) for back in range(count, 0, -1)]
+    every = retrain_every or count
+    return [Window.after(as_of, horizon, origins[number - number % every]) for number, as_of in enumerate(origins)]
+
+
+def by_training(windows: Sequence[Window]) -> dict[date, list[Window]]:
+    """The windows that each training serves, by its last day."""
+    served: dict[date, list[Window]] = {}
+    for window in windows:
+        served.setdefault(window.trained_through or window.as_of, []).append(window)
+    return served
