@@ -1,5 +1,6 @@
 """The last look at a forecast before anyone can order from it."""
 
+from collections.abc import Collection
 from statistics import median
 
 import numpy as np
@@ -29,10 +30,10 @@ def check_values(forecast: Forecast, panel: Panel, horizon: int) -> None:
         )
 
 
-def check_volume(summary: ForecastSummary) -> None:
+def check_volume(summary: ForecastSummary, accepted: Collection[str] = ()) -> None:
     """Refuse a forecast whose total has run away from recent sales, or collapsed."""
     sales = [total for total in summary.recent_sales if total is not None]
-    if not sales or not max(sales):
+    if VOLUME_CHECK in accepted or not sales or not max(sales):
         return
     peak = max(summary.daily_totals)
     if peak > RUNAWAY_FACTOR * max(sales):

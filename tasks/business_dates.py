@@ -1,0 +1,56 @@
+"""The business dates that a schedule asks for. A night forecasts from the day before it is due."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta
+from itertools import takewhile
+from typing import Self
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim
+
+from deepglo.tasks.project import Project
+from deepglo.tasks.sources.zones import business_zone
+
+DAY = timedelta(days=1)
+
+
+@dataclass(frozen=True)
+class Due:
+    as_of: date
+    at: datetime
+    """In UTC, where adding hours is not upset by a change of clocks."""
+
+
+@dataclass(frozen=True)
+class Timetable:
+    cron: str
+    zone: ZoneInfo
+
+    @classmethod
+    def of(cls, project: Project) -> Self:
+        return cls(project.settings.schedule.cron, business_zone(project.settings, project.root))
+
+    def due(self, scheduled: datetime) -> Due:
+        return Due(scheduled.astimezone(self.zone).date() - DAY, scheduled.astimezone(UTC))
+
+    def back_from(self, moment: datetime) -> Iterator[Due]:
+        """The nights that fell due up to a moment, newest first and once for each date."""
+        before = (moment + timedelta(seconds=1)).astimezone(self.zone).replace(microsecond=0)
+        while scheduled := next(CronSim(self.cron, before, reverse=True), None):
+            yield self.due(scheduled)
+            before = datetime.combine(scheduled.date(), time(), self.zone)
+
+    def between(self, after: date, before: date) -> list[date]:
+        """The business dates with a night, strictly between two dates and newest first."""
+        nights = self.back_from(datetime.combine(before, time(23, 59, 59), self.zone))
+        return [due.as_of for due in takewhile(lambda due: due.as_of > after, nights)]
+
+    def to_try(self, scheduled: datetime, now: datetime) -> list[Due]:
+        """The dates that a scheduled run tries in turn, until one is published.
+
+        On time, that is its own. Overdue, the newest comes first, then the one before in case the newest is refused.
+        """
+        own = self.due(scheduled)
+        newer = list(takewhile(lambda due: due.as_of > own.as_of, self.back_from(now)))
+        return [*newer[:2], own]

@@ -1,0 +1,141 @@
+"""The optional copies of the latest forecast: a CSV file and a database table."""
+
+import codecs
+from collections.abc import Callable
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet as pq
+import sqlalchemy as sql
+from filelock import FileLock
+
+from deepglo.tasks.atomic import move_into_place
+from deepglo.tasks.errors import SettingsError
+from deepglo.tasks.forecasts.published import DAILY_FILE, Published
+from deepglo.tasks.project import Project
+from deepglo.tasks.records import Record
+from deepglo.tasks.scratch import scratch_folder
+from deepglo.tasks.sources.formats.database import connect
+from deepglo_core.errors import DeepGLOError
+
+ROWS_AT_ONCE = 20_000
+_OUR_COLUMNS = ("model_id", "last_sales_date")
+# Ids that already start with apostrophes get one more, so that no two ids become the same.
+_FORMULA = r"^('*[\t\r\n ]*[=+\-@]|'*[\t\r])"
+
+
+class CopyFailed(DeepGLOError):
+    """The forecast is published, but a copy of it is out of date."""
+
+
+class _Copied(Record, frozen=True):
+    published: datetime
+    """Identifies the revision that the copies hold."""
+
+
+def wanted(project: Project) -> bool:
+    return bool(project.settings.output.csv or project.settings.output.database)
+
+
+def copies_are_behind(project: Project) -> bool:
+    latest = Published(project).latest()
+    if not latest or not wanted(project):
+        return False
+    return _Copied.read_if_whole(_state_path(project)) != _Copied(published=latest.published)
+
+
+def update_copies(project: Project) -> None:
+    """Bring each copy up to the latest forecast. One that fails does not stop the other."""
+    output = project.settings.output
+    copiers: dict[str, Callable[[Project, Path], None]] = {}
+    if output.csv:
+        copiers["csv"] = _copy_to_csv
+    if output.database:
+        copiers["database"] = _copy_to_database
+    published = Published(project)
+    if not copiers or not published.dates():
+        return
+
+    failures: dict[str, Exception] = {}
+    # `latest` is read inside this lock, so a slow copy of an older forecast cannot land on a newer one.
+    with FileLock(project.state / "copies.lock"):
+        latest = published.latest()
+        assert latest
+        _state_path(project).unlink(missing_ok=True)
+        for name, copy in copiers.items():
+            try:
+                copy(project, published.folder(latest) / DAILY_FILE)
+            except (DeepGLOError, OSError) as error:
+                failures[name] = error
+        if failures:
+            causes = " ".join(f"[output] {name}: {error}" for name, error in failures.items())
+            message = f"The forecast from {latest.as_of} is published, but a copy of it failed. {causes}"
+            raise CopyFailed(message) from next(iter(failures.values()))
+        _Copied(published=latest.published).write(_state_path(project))
+
+
+def _state_path(project: Project) -> Path:
+    return project.state / "copies.json"
+
+
+def _copy_to_csv(project: Project, daily: Path) -> None:
+    target = project.root / Path(project.settings.output.csv or "").expanduser()
+    if target.exists():
+        with target.open("rb") as existing:
+            header = existing.readline(1 << 16)
+        if header and not all(column.encode() in header for column in _OUR_COLUMNS):
+            raise SettingsError(f"{target} holds something other than a forecast. Move it, or name another file.")
+
+    with scratch_folder(target.parent) as folder, pq.ParquetFile(daily) as table:
+        names = _as_spreadsheet_text(pa.array(table.schema_arrow.names)).to_pylist()
+        schema = pa.schema(zip(names, table.schema_arrow.types, strict=True))
+        draft = folder / "draft"
+        with draft.open("wb") as file:
+            file.write(codecs.BOM_UTF8)  # Without it, Excel reads the file in a local code page.
+            with pyarrow.csv.CSVWriter(file, schema) as writer:
+                for batch in table.iter_batches(ROWS_AT_ONCE):
+                    writer.write_batch(pa.record_batch(list(map(_as_spreadsheet_text, batch.columns)), schema=schema))
+        move_into_place(draft, target)
+
+
+def _as_spreadsheet_text(column: pa.Array) -> pa.Array:
+    """An apostrophe before any text that a spreadsheet would run as a formula."""
+    return pc.replace_substring_regex(column, _FORMULA, r"'\1") if pa.types.is_string(column.type) else column
+
+
+def _copy_to_database(project: Project, daily: Path) -> None:
+    output = project.settings.output
+    assert output.database
+    schema, _, name = output.table.rpartition(".")
+    with pq.ParquetFile(daily) as file, connect(output.database, project.root) as connection:
+        columns = [sql.Column(field.name, _sql_type(field.type)) for field in file.schema_arrow]
+        table = sql.Table(name, sql.MetaData(), *columns, schema=schema or None)
+        with connection.begin():
+            if connection.dialect.name == "sqlite":
+                # Its driver would begin only at the first row change, after CREATE and DROP had taken effect.
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            _make_empty(connection, table)
+            for batch in file.iter_batches(ROWS_AT_ONCE):
+                connection.execute(table.insert(), batch.to_pylist())
+
+
+def _make_empty(connection: sql.Connection, table: sql.Table) -> None:
+    """Keep the table, and so its grants, indexes and views, unless its columns have changed."""
+    inspector = sql.inspect(connection)
+    if inspector.has_table(table.name, table.schema):
+        existing = {column["name"] for column in inspector.get_columns(table.name, table.schema)}
+        if not existing.issuperset(_OUR_COLUMNS):
+            raise SettingsError(f"The table {table.fullname} holds something other than a forecast. Name another.")
+        if existing == set(table.columns.keys()):
+            connection.execute(table.delete())
+            return
+        table.drop(connection)
+    table.create(connection)
+
+
+def _sql_type(kind: pa.DataType) -> sql.types.TypeEngine[Any]:
+    return sql.Float() if pa.types.is_floating(kind) else sql.Date() if pa.types.is_date(kind) else sql.Text()

@@ -1,0 +1,94 @@
+"""How the published forecasts have done against the sales that arrived since: the record that each night leaves."""
+
+from datetime import date
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from deepglo.tasks.project import Project
+from deepglo.tasks.records import Record
+from deepglo.tasks.reports.wording import number
+
+DRIFT_DAYS = 7
+"""Fewer scored days than this are too noisy to call drift."""
+DRIFT_WQL_RATIO = 1.1
+DRIFT_BIAS = 0.2
+
+
+class LiveScore(BaseModel, frozen=True):
+    """One earlier night's forecast, over those of its days that have passed. None is undefined."""
+
+    as_of: date
+    model_id: str
+    days: int
+    wql: float | None
+    naive_wql: float | None
+    wape: float | None
+    naive_wape: float | None
+    bias: float | None
+    coverage: float | None
+
+
+class Movement(BaseModel, frozen=True):
+    """The change in the means since the night before, over the series and days that both forecast."""
+
+    since: date
+    absolute: float | None
+    """The sum of the changes' sizes, as a share of the earlier total."""
+    net: float | None
+
+
+class LiveAccuracy(Record, frozen=True):
+    as_of: date
+    horizon: int
+    scores: tuple[LiveScore, ...] = ()
+    """Newest forecast first."""
+    movement: Movement | None = None
+    drifting_since: date | None = None
+    """The first night of an unbroken run of drift, which is alerted once."""
+
+    @property
+    def drift(self) -> str | None:
+        """Why the newest forecast with enough scored days is cause for concern, if it is."""
+        score = next((score for score in self.scores if score.days >= min(DRIFT_DAYS, self.horizon)), None)
+        if score is None:
+            return None
+        subject = f"Over {score.days} days, the forecast from {score.as_of}"
+        if score.wql and score.naive_wql and score.wql > DRIFT_WQL_RATIO * score.naive_wql:
+            return f"{subject} scored a WQL of {score.wql:.1%}, against {score.naive_wql:.1%} for seasonal naive."
+        if score.bias and abs(score.bias) > DRIFT_BIAS:
+            return f"{subject} was {abs(score.bias):.0%} {'above' if score.bias > 0 else 'below'} sales."
+        return None
+
+    def table(self) -> tuple[list[str], list[list[str]]]:
+        header = ["Forecast from", "Days", "WQL", "Naive WQL", "WAPE", "Naive WAPE", "Bias", "In p10–p90"]
+        rows = [
+            [
+                str(score.as_of),
+                str(score.days),
+                *map(number, (score.wql, score.naive_wql, score.wape, score.naive_wape)),
+                number(score.bias, "+.1%"),
+                number(score.coverage, ".0%"),
+            ]
+            for score in self.scores
+        ]
+        return header, rows
+
+    def movement_sentence(self) -> str | None:
+        if self.movement is None:
+            return None
+        moved, net = number(self.movement.absolute), number(self.movement.net, "+.1%")
+        return f"Since {self.movement.since}, the forecast has moved by {moved} series by series, and {net} in total."
+
+
+def accuracy_path(project: Project, as_of: date) -> Path:
+    return _folder(project) / f"{as_of}.json"
+
+
+def newest_accuracy(project: Project, before: date = date.max) -> LiveAccuracy | None:
+    earlier = [path for path in _folder(project).glob("????-??-??.json") if path.stem < before.isoformat()]
+    return LiveAccuracy.read_if_whole(max(earlier)) if earlier else None
+
+
+def _folder(project: Project) -> Path:
+    return project.state / "accuracy"

@@ -1,0 +1,64 @@
+"""What a published forecast was made from."""
+
+from __future__ import annotations
+
+from datetime import date, datetime
+from importlib.metadata import version
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from deepglo.tasks.forecasts.summary import ForecastSummary
+from deepglo.tasks.records import Record
+from deepglo.tasks.settings import Settings
+from deepglo_core.settings import Roles
+
+Origin = Literal["night", "rerun", "backfill", "restated"]
+NIGHT_ORIGINS = ("night", "rerun")
+
+# Named one by one, so that no source, query or address can reach a manifest.
+_RECORDED: dict[str, Any] = {
+    "sales": {"keys", "date", "demand", "count_rows", "store", "overlap", *Roles.model_fields},
+    "calendar": True,
+    "forecast": True,
+}
+
+
+class Inputs(BaseModel, frozen=True):
+    """Equal inputs give equal forecasts."""
+
+    as_of: date
+    commit: int
+    model_id: str
+    settings: dict[str, Any]
+    version: str
+
+    @classmethod
+    def of(cls, as_of: date, commit: int, model_id: str, settings: Settings) -> Inputs:
+        recorded = settings.model_dump(mode="json", include=_RECORDED)
+        return cls(as_of=as_of, commit=commit, model_id=model_id, settings=recorded, version=version("deepglo"))
+
+
+class Manifest(Inputs, Record, frozen=True):
+    origin: Origin
+    revision: int
+    published: datetime
+    kept_from: date
+    """The business date from which retention counts: `as_of`, or the latest date when this one was published."""
+    accepted: tuple[str, ...]
+    """The checks named by `run --accept`."""
+    validation: dict[str, Any] | None
+    """The night's validation report. None for a date that had no night."""
+    summary: ForecastSummary
+
+    @property
+    def inputs(self) -> Inputs:
+        return Inputs(**self.model_dump(include=set(Inputs.model_fields)))
+
+    def replayed(self, settings: Settings) -> Settings:
+        """Today's settings, with those that shaped this forecast put back."""
+        sections = {}
+        for name, recorded in self.settings.items():
+            section = getattr(settings, name)
+            sections[name] = type(section).model_validate(section.model_dump(exclude_unset=True) | recorded)
+        return settings.model_copy(update=sections)

@@ -1,0 +1,153 @@
+"""The published forecasts: immutable revisions, and the links that readers follow.
+
+forecasts/latest -> forecasts/<as_of> -> forecasts/.revisions/<as_of>/<number>
+
+A revision counts from the moment that it is in place. The links follow from the revisions, so any run can mend them.
+"""
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from deepglo.tasks.atomic import move_into_place, point, remove
+from deepglo.tasks.forecasts.manifest import NIGHT_ORIGINS, Inputs, Manifest, Origin
+from deepglo.tasks.forecasts.summary import ForecastSummary
+from deepglo.tasks.models.registry import Registry
+from deepglo.tasks.project import Project
+from deepglo.tasks.scratch import scratch_folder
+
+DAILY_FILE, MANIFEST_FILE, REPORT_FILE = "daily.parquet", "manifest.json", "report.html"
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A forecast that is written, and that no reader can see yet."""
+
+    folder: Path
+    inputs: Inputs
+    origin: Origin
+    summary: ForecastSummary
+    validation: dict[str, Any] | None = None
+    accepted: tuple[str, ...] = ()
+
+
+class Published:
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._revisions = project.forecasts / ".revisions"
+
+    def dates(self) -> list[date]:
+        return sorted({date.fromisoformat(path.parent.name) for path in self._revisions.glob("????-??-??/[0-9]*")})
+
+    def latest(self) -> Manifest | None:
+        dates = self.dates()
+        return self.current(dates[-1]) if dates else None
+
+    def current(self, as_of: date) -> Manifest | None:
+        return next(reversed(self.revisions(as_of)), None)
+
+    def night(self, as_of: date) -> Manifest | None:
+        """The last revision of a date that a night made, whatever backfills have come since."""
+        return next((one for one in reversed(self.revisions(as_of)) if one.origin in NIGHT_ORIGINS), None)
+
+    def revisions(self, as_of: date) -> list[Manifest]:
+        manifests = (self._folder(as_of) / str(number) / MANIFEST_FILE for number in self._numbers(as_of))
+        return [manifest for path in manifests if (manifest := Manifest.read_if_whole(path))]
+
+    def folder(self, manifest: Manifest) -> Path:
+        return self._folder(manifest.as_of) / str(manifest.revision)
+
+    def is_whole(self, manifest: Manifest) -> bool:
+        """False if someone has deleted or cut short its daily table."""
+        try:
+            rows: int = pq.read_metadata(self.folder(manifest) / DAILY_FILE).num_rows
+        except (FileNotFoundError, pa.ArrowInvalid):
+            return False
+        return rows == manifest.summary.series * manifest.summary.horizon
+
+    def link(self, as_of: date) -> Path:
+        return self._project.forecasts / as_of.isoformat()
+
+    def scratch(self) -> AbstractContextManager[Path]:
+        """A folder in which to build a revision."""
+        return scratch_folder(self._revisions)
+
+    def standing(self, inputs: Inputs, origin: Origin) -> Manifest | None:
+        """The revision that makes it needless to publish these inputs, if there is one."""
+        current = self.current(inputs.as_of)
+        if current is None or not self.is_whole(current):
+            return None
+        if origin not in NIGHT_ORIGINS:
+            return current if current.origin == origin and current.inputs == inputs else None
+        # Of two runs at once, the one that read less data may finish last.
+        overtaken = current.commit > inputs.commit
+        return current if current.origin in NIGHT_ORIGINS and (current.inputs == inputs or overtaken) else None
+
+    def publish(self, draft: Draft) -> Manifest:
+        """Make a finished draft its date's next revision, unless another run has just done the same work."""
+        as_of = draft.inputs.as_of
+        with self._project.lock():
+            manifest = self.standing(draft.inputs, draft.origin)
+            if manifest is None:
+                Registry(self._project).require(draft.inputs.model_id)
+                manifest = Manifest(
+                    **draft.inputs.model_dump(),
+                    origin="rerun" if draft.origin == "night" and self.night(as_of) else draft.origin,
+                    revision=max(self._numbers(as_of), default=0) + 1,
+                    published=datetime.now(UTC),
+                    kept_from=self.kept_from(as_of),
+                    accepted=draft.accepted,
+                    validation=draft.validation,
+                    summary=draft.summary,
+                )
+                manifest.write(draft.folder / MANIFEST_FILE)
+                self._folder(as_of).mkdir(exist_ok=True)
+                move_into_place(draft.folder, self.folder(manifest))
+            self._link(as_of)
+        return manifest
+
+    def kept_from(self, as_of: date) -> date:
+        """Where retention starts counting for something made now, so that work on old dates is not pruned at once."""
+        return max([as_of, *self.dates()])
+
+    def mend_links(self, *also: date) -> None:
+        """Finish what a run that was killed while publishing left undone: `latest`, and dates with no link."""
+        with self._project.lock():
+            dates = self.dates()
+            for as_of in dates:
+                if as_of in (dates[-1], *also) or not self.link(as_of).exists():
+                    self._link(as_of)
+
+    def withdraw(self, as_of: date, trash: Path) -> None:
+        """Move a date out of sight, links first. The caller holds the lock."""
+        remove(self.link(as_of))
+        self._folder(as_of).rename(trash / as_of.isoformat())
+
+    def _link(self, as_of: date) -> None:
+        _point(self.link(as_of), self._folder(as_of) / str(self._numbers(as_of)[-1]))
+        newest = self.dates()[-1]
+        if newest != as_of:
+            self._link(newest)
+        else:
+            _point(self._project.forecasts / "latest", self.link(newest))
+
+    def _folder(self, as_of: date) -> Path:
+        return self._revisions / as_of.isoformat()
+
+    def _numbers(self, as_of: date) -> list[int]:
+        return sorted(int(path.name) for path in self._folder(as_of).glob("[0-9]*") if path.name.isdecimal())
+
+
+def _point(link: Path, target: Path) -> None:
+    if link.is_symlink():
+        if link.resolve() == target.resolve() and link.readlink().name == target.name:
+            return
+    elif (link / MANIFEST_FILE).exists():
+        # The project was copied by a tool that follows links, which left a duplicate of a revision here.
+        remove(link)
+    point(link, target)

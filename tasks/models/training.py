@@ -1,0 +1,100 @@
+"""Training a model into a folder, checking it, and entering it in the registry."""
+
+import hashlib
+import shutil
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from deepglo.tasks.forecasts.checks import check_volume
+from deepglo.tasks.forecasts.daily import write_daily
+from deepglo.tasks.forecasts.published import DAILY_FILE, Published
+from deepglo.tasks.models.card import STAND_IN, GateResult, ModelCard
+from deepglo.tasks.models.registry import GATE_FOLDER, Registry
+from deepglo.tasks.project import Project
+from deepglo.tasks.scratch import scratch_folder
+from deepglo_core.data.history import History
+from deepglo_core.forecaster import Forecaster, Runtime
+from deepglo_core.models import fit_factors, fit_forecaster, live_model_name
+from deepglo_core.storage import DESCRIPTION, load_forecaster, save_forecaster
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A saved forecaster that is not in the registry."""
+
+    folder: Path
+    name: str
+
+
+def train_factors(project: Project, history: History, runtime: Runtime, scratch: Path) -> Trained:
+    settings = project.settings
+    return _save(fit_factors(history, settings.forecast.horizon, settings.model, runtime), history, scratch)
+
+
+def train_hybrid(project: Project, history: History, factors: Trained, runtime: Runtime, scratch: Path) -> Trained:
+    horizon, model = project.settings.forecast.horizon, project.settings.model
+    hybrid = fit_forecaster(live_model_name(model), history, horizon, model, runtime, load_forecaster(factors.folder))
+    return _save(hybrid, history, scratch)
+
+
+def train_stand_in(project: Project, history: History, runtime: Runtime, scratch: Path) -> Trained:
+    settings = project.settings
+    naive = fit_forecaster(STAND_IN, history, settings.forecast.horizon, settings.model, runtime)
+    return _save(naive, history, scratch)
+
+
+def check_trained(
+    project: Project, history: History, trained: Trained, runtime: Runtime, accepted: Collection[str] = ()
+) -> None:
+    """Forecast every series from the saved files, and raise if a night would not publish the result."""
+    forecaster = load_forecaster(trained.folder)
+    with scratch_folder(project.models) as folder:
+        summary = write_daily(forecaster, history, project.settings.forecast, runtime, "new", folder / DAILY_FILE)
+    check_volume(summary, accepted)
+
+
+def register(
+    project: Project,
+    history: History,
+    commit: int,
+    trained: Trained,
+    gate: GateResult,
+    gate_folder: Path,
+    *,
+    spare: bool = False,
+) -> ModelCard:
+    """The id comes from the weights and settings, so two runs that train the same model register one."""
+    settings, trained_through = project.settings, history.as_of.date()
+    fitted_to = settings.sales.model_dump_json(include={"keys"}) + settings.sales.roles.model_dump_json()
+    digest = hashlib.sha256((trained.folder / DESCRIPTION).read_bytes())
+    digest.update((fitted_to + settings.model.model_dump_json()).encode())
+    card = ModelCard(
+        id=f"{trained_through}-{digest.hexdigest()[:8]}",
+        name=trained.name,
+        trained_through=trained_through,
+        created=datetime.now(UTC),
+        kept_from=Published(project).kept_from(trained_through),
+        commit=commit,
+        history_days=history.length,
+        series=history.series_count,
+        horizon=settings.forecast.horizon,
+        keys=settings.sales.keys,
+        roles=settings.sales.roles,
+        settings=settings.model,
+        gate=gate,
+        spare=spare,
+    )
+    with scratch_folder(project.models) as draft:
+        shutil.copytree(trained.folder, draft, dirs_exist_ok=True)
+        if gate_folder.exists():
+            shutil.copytree(gate_folder, draft / GATE_FOLDER, ignore=shutil.ignore_patterns("forecasts"))
+        Registry(project).add(card, draft)
+    return card
+
+
+def _save(forecaster: Forecaster, history: History, scratch: Path) -> Trained:
+    folder = scratch / f"{forecaster.name}-{history.as_of.date()}"
+    save_forecaster(forecaster, folder)
+    return Trained(folder, forecaster.name)

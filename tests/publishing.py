@@ -1,0 +1,69 @@
+"""Projects, models and published forecasts that are made without a store or a server."""
+
+from datetime import date
+
+import numpy as np
+import pandas as pd
+
+from deepglo.tasks.forecasts.daily import write_daily
+from deepglo.tasks.forecasts.manifest import Inputs
+from deepglo.tasks.forecasts.published import DAILY_FILE, Draft, Published
+from deepglo.tasks.models.card import GateResult
+from deepglo.tasks.models.registry import Registry
+from deepglo.tasks.models.training import register, train_stand_in
+from deepglo.tasks.project import Project
+from deepglo.tasks.scratch import scratch_folder
+from deepglo.tasks.settings import parse_settings
+from deepglo_core.data.frames import history_from_frame
+from deepglo_core.forecaster import Runtime
+from deepglo_core.storage import load_forecaster
+
+UNGATED = GateResult(outcome="skipped", reason="No gate.")
+
+
+def march(day):
+    return date(2025, 3, day)
+
+
+def project_in(folder, **tables):
+    defaults = {
+        "sales": {"source": "sales.csv", "keys": ["sku"], "date": "date", "demand": "units"},
+        "forecast": {"horizon": 7, "quantiles": [0.1, 0.5, 0.9]},
+    }
+    merged = {name: defaults.get(name, {}) | tables.get(name, {}) for name in defaults | tables}
+    return Project(folder, parse_settings(merged))
+
+
+def poisson_sales(skus=("a", "b", "c"), seed=0):
+    """January to March 2025."""
+    rows = pd.MultiIndex.from_product([skus, pd.date_range("2025-01-01", "2025-03-31")], names=["sku", "date"])
+    return rows.to_frame(index=False).assign(units=np.random.default_rng(seed).poisson(20, len(rows)).astype(float))
+
+
+def history_of(sales, as_of, partitions=2):
+    return history_from_frame(sales, keys=["sku"], date="date", demand="units", as_of=as_of, partitions=partitions)
+
+
+def add_model(project, through, *, live=True, gate=UNGATED, spare=False):
+    """Seasonal naive, registered as if it had been trained through a date."""
+    history = history_of(poisson_sales(), through)
+    with scratch_folder(project.models) as scratch:
+        trained = train_stand_in(project, history, Runtime(), scratch)
+        card = register(project, history, 1, trained, gate, scratch / "gate", spare=spare)
+    if live:
+        Registry(project).promote(card.id)
+    return card
+
+
+def publish(project, as_of, *, sales=None, commit=1, origin="night", model=None, forecaster=None, partitions=2):
+    registry, published = Registry(project), Published(project)
+    model_id = model.id if model else registry.live_id() or add_model(project, date(2025, 2, 1)).id
+    history = history_of(poisson_sales() if sales is None else sales, as_of, partitions)
+    forecaster = forecaster or load_forecaster(registry.folder(model_id))
+    with published.scratch() as folder:
+        summary = write_daily(forecaster, history, project.settings.forecast, Runtime(), model_id, folder / DAILY_FILE)
+        return published.publish(Draft(folder, Inputs.of(as_of, commit, model_id, project.settings), origin, summary))
+
+
+def daily(project, name="latest"):
+    return pd.read_parquet(project.forecasts / str(name) / DAILY_FILE)

@@ -1,0 +1,111 @@
+import csv
+import uuid
+
+import pandas as pd
+import pytest
+import sqlalchemy as sql
+
+from deepglo.tasks.faults import is_transient
+from deepglo.tasks.forecasts import copies
+from deepglo.tasks.forecasts.copies import CopyFailed, copies_are_behind, update_copies
+from deepglo.tasks.sources.formats.database import connect
+from tests.publishing import daily, march, poisson_sales, project_in, publish
+
+AWKWARD = ["007", "NA", 'Käse, "alt"', "'); drop table x; --", "50% :name"]
+FORMULAS = ["=1+1", "+49", "-2", "@SUM(A1)", " =1", "'=1+1"]
+
+
+def test_the_csv_holds_the_latest_table_and_no_cell_that_a_spreadsheet_would_run(tmp_path):
+    project = project_in(tmp_path, output={"csv": "out/forecast.csv"})
+    publish(project, march(10), sales=poisson_sales(AWKWARD + FORMULAS))
+    update_copies(project)
+
+    with (tmp_path / "out/forecast.csv").open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert {row["sku"] for row in rows} == {*AWKWARD, *(f"'{text}" for text in FORMULAS)}
+    assert list(rows[0]) == list(daily(project))
+    assert [float(row["p90"]) for row in rows] == pytest.approx(daily(project).p90.tolist())
+    assert rows[0]["date"] == "2025-03-11"
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["forecast.csv"]
+
+
+def test_a_file_that_is_not_a_forecast_is_never_overwritten_and_the_other_copy_is_still_made(tmp_path):
+    project = project_in(tmp_path, output={"csv": "notes.csv", "database": "sqlite:///out.db"})
+    (tmp_path / "notes.csv").write_text("sku,date,units\n")
+    publish(project, march(10))
+    with pytest.raises(CopyFailed, match=r"is published.*notes\.csv holds something other"):
+        update_copies(project)
+    assert (tmp_path / "notes.csv").read_text() == "sku,date,units\n"
+    assert len(rows_in(project)) == 21
+    assert copies_are_behind(project)
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def output(request):
+    url = "sqlite:///out.db" if request.param == "sqlite" else request.getfixturevalue("postgres_url")
+    return {"database": url, "table": f"Forecast {uuid.uuid4().hex[:8]}"}
+
+
+def rows_in(project):
+    output = project.settings.output
+    with connect(output.database, project.root) as connection:
+        table = sql.Table(output.table, sql.MetaData(), autoload_with=connection)
+        return pd.DataFrame(connection.execute(table.select()).all())
+
+
+def test_the_table_is_replaced_by_each_new_forecast_also_when_its_columns_change(tmp_path, output):
+    for day, quantiles in [(10, [0.5]), (11, [0.5]), (12, [0.5, 0.975])]:
+        project = project_in(tmp_path, output=output, forecast={"quantiles": quantiles})
+        publish(project, march(day), sales=poisson_sales(AWKWARD + FORMULAS))
+        assert copies_are_behind(project)
+        update_copies(project)
+        pd.testing.assert_frame_equal(rows_in(project), daily(project), check_dtype=False)
+        assert not copies_are_behind(project)
+
+
+@pytest.mark.parametrize("quantiles", [[0.1, 0.5, 0.9], [0.5]], ids=["same columns", "new columns"])
+def test_a_copy_that_dies_halfway_leaves_the_old_rows_until_the_next_run(tmp_path, output, monkeypatch, quantiles):
+    project = project_in(tmp_path, output=output)
+    publish(project, march(10))
+    update_copies(project)
+    before = rows_in(project)
+
+    project = project_in(tmp_path, output=output, forecast={"quantiles": quantiles})
+    publish(project, march(11))
+    monkeypatch.setattr(copies, "ROWS_AT_ONCE", 5)
+
+    def die_after_some_rows(connection, cursor, statement, *_):
+        if statement.startswith("INSERT"):
+            raise KeyboardInterrupt
+
+    sql.event.listen(sql.Engine, "after_cursor_execute", die_after_some_rows)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            update_copies(project)
+    finally:
+        sql.event.remove(sql.Engine, "after_cursor_execute", die_after_some_rows)
+    pd.testing.assert_frame_equal(rows_in(project), before)
+    assert copies_are_behind(project)
+
+    update_copies(project)
+    assert set(rows_in(project).as_of) == {march(11)}
+
+
+def test_a_table_that_is_not_a_forecast_is_never_replaced(tmp_path, output):
+    project = project_in(tmp_path, output=output)
+    with connect(output["database"], tmp_path) as connection, connection.begin():
+        pd.DataFrame({"sku": ["a"], "units": [3]}).to_sql(output["table"], connection, index=False)
+    publish(project, march(10))
+    with pytest.raises(CopyFailed, match="something other than a forecast") as caught:
+        update_copies(project)
+    assert rows_in(project).units.tolist() == [3]
+    assert not is_transient(caught.value)
+
+
+def test_a_database_that_is_down_is_worth_a_retry_and_its_password_is_not_shown(tmp_path):
+    project = project_in(tmp_path, output={"database": f"postgresql://planner:hunter2@/sales?host={tmp_path}"})
+    publish(project, march(10))
+    with pytest.raises(CopyFailed) as caught:
+        update_copies(project)
+    assert is_transient(caught.value)
+    assert "hunter2" not in str(caught.value)

@@ -1,0 +1,109 @@
+from dataclasses import dataclass, replace
+from datetime import date
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from deepglo.tasks.errors import Refused, SettingsError
+from deepglo.tasks.forecasts.checks import VOLUME_CHECK, check_volume
+from deepglo.tasks.forecasts.daily import read_partition, write_daily
+from deepglo.tasks.forecasts.summary import ForecastSummary
+from deepglo.tasks.settings.forecasting import ForecastSettings
+from deepglo_core.baselines import SeasonalNaive
+from deepglo_core.data.frames import history_from_frame
+from deepglo_core.errors import ModelError
+from deepglo_core.forecaster import Runtime
+from tests.publishing import history_of, march, poisson_sales
+
+IDS = ["007", "7", "NA", "null", "1e5", "1234567890123456789", "1234567890123456788"]
+
+
+def write(path, history, forecaster=None, horizon=7):
+    forecaster = forecaster or SeasonalNaive(horizon, 7)
+    return write_daily(forecaster, history, ForecastSettings(horizon=horizon), Runtime(), "the-model", path)
+
+
+def test_the_table_has_the_documented_columns_and_ids_as_typed(tmp_path):
+    sales = poisson_sales(IDS)
+    summary = write(tmp_path / "daily.parquet", history_of(sales, march(10), partitions=3))
+    table = pd.read_parquet(tmp_path / "daily.parquet")
+
+    quantiles = [f"p{level}" for level in (10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 99)]
+    assert list(table) == ["sku", "as_of", "date", "mean", *quantiles, "method", "model_id", "last_sales_date"]
+    assert sorted(zip(table.sku, table.date, strict=True)) == sorted((i, march(d)) for i in IDS for d in range(11, 18))
+    assert {*table.as_of, *table.last_sales_date} == {march(10)}
+    assert {*table.method, *table.model_id} == {"seasonal_naive", "the-model"}
+    week_before = sales.assign(date=(sales.date + pd.Timedelta(days=7)).dt.date).merge(table, on=["sku", "date"])
+    assert week_before["mean"].tolist() == week_before.units.tolist()
+    assert summary.series == 7
+    assert summary.daily_totals == table.groupby("date")["mean"].sum().tolist()
+    assert summary.recent_sales[-1] == sales[sales.date == "2025-03-10"].units.sum()
+    assert [path.name for path in tmp_path.iterdir()] == ["daily.parquet"]
+
+
+def test_each_partition_reads_back_alone_even_beside_empty_ones(tmp_path):
+    history = history_of(poisson_sales(), march(10), partitions=5)
+    write(tmp_path / "daily.parquet", history)
+    for partition in range(5):
+        rows = read_partition(tmp_path / "daily.parquet", partition)
+        assert list(rows.sku.unique()) == list(history.read(partition, 1, 1).series.sku)
+
+
+def test_a_series_that_has_stopped_reporting_shows_its_last_sales_date(tmp_path):
+    sales = poisson_sales()
+    sales.loc[(sales.sku == "b") & (sales.date > "2025-03-07"), "units"] = np.nan
+    summary = write(tmp_path / "daily.parquet", history_of(sales, march(10)))
+    last = pd.read_parquet(tmp_path / "daily.parquet").groupby("sku").last_sales_date.first()
+    assert last.to_dict() == {"a": march(10), "b": march(7), "c": march(10)}
+    assert summary.stale_series == 1
+
+
+def test_a_horizon_over_a_leap_day_has_one_row_for_each_calendar_day(tmp_path):
+    sales = pd.DataFrame({"sku": "a", "date": pd.date_range("2028-01-01", "2028-02-25")})
+    write(tmp_path / "daily.parquet", history_of(sales.assign(units=sales.date.dt.day_of_week + 1), "2028-02-25"))
+    table = pd.read_parquet(tmp_path / "daily.parquet")
+    assert list(table.date) == list(pd.date_range("2028-02-26", "2028-03-03").date)
+    assert table["mean"].tolist() == [day.weekday() + 1 for day in table.date]
+
+
+@dataclass(frozen=True)
+class Spoilt(SeasonalNaive):
+    value: float = np.nan
+
+    def predict(self, *args):
+        forecast = super().predict(*args)
+        quantiles = forecast.quantiles.copy()
+        quantiles[:1, 3, 0] = self.value
+        return replace(forecast, quantiles=quantiles)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -1.0, 1e6], ids=["nan", "infinite", "negative", "crossing"])
+def test_an_impossible_value_names_its_series_and_leaves_no_file(tmp_path, value):
+    with pytest.raises(ModelError, match="'sku': 'a'"):
+        write(tmp_path / "daily.parquet", history_of(poisson_sales(), march(10)), Spoilt(7, 7, value))
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_key_named_like_an_output_column_is_refused_rather_than_overwritten(tmp_path):
+    sales = poisson_sales().rename(columns={"sku": "method"})
+    with pytest.raises(SettingsError, match="`method`"):
+        write(tmp_path / "daily.parquet", history_from_frame(sales, keys=["method"], date="date", demand="units"))
+
+
+def summary_of(sales, forecast, sellable=1):
+    counts = {"series": 1, "partitions": 1, "methods": {}, "stale_series": 0, "sellable_series": sellable}
+    return ForecastSummary(as_of=date(2025, 3, 1), recent_sales=sales, daily_totals=forecast, **counts)
+
+
+@pytest.mark.parametrize("forecast", [[100, 1300], [0.5, 0.2]], ids=["runaway", "collapse"])
+def test_a_total_far_from_recent_sales_is_refused_until_it_is_accepted(forecast):
+    summary = summary_of([100, None, 120, 90], forecast)
+    with pytest.raises(Refused, match=f"--accept {VOLUME_CHECK}"):
+        check_volume(summary)
+    check_volume(summary, [VOLUME_CHECK])
+
+
+def test_a_festive_peak_a_closure_and_a_reopening_are_not_refused():
+    for summary in (summary_of([100], [800]), summary_of([100], [0], sellable=0), summary_of([0, None], [500])):
+        assert check_volume(summary) is None

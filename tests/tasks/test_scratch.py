@@ -1,0 +1,22 @@
+import subprocess
+import sys
+
+from deepglo.tasks.scratch import scratch_folder
+
+DIES_AT_WORK = """
+import os, pathlib, signal, sys
+from deepglo.tasks.scratch import scratch_folder
+with scratch_folder(pathlib.Path(sys.argv[1])) as folder:
+    (folder / "half").write_text("written")
+    os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+def test_a_killed_runs_folder_is_swept_and_a_living_runs_is_not(tmp_path):
+    with scratch_folder(tmp_path) as living:
+        subprocess.run([sys.executable, "-c", DIES_AT_WORK, tmp_path], check=False)
+        assert len(list(tmp_path.glob("*/half"))) == 1
+        with scratch_folder(tmp_path):
+            assert living.is_dir()
+            assert not list(tmp_path.glob("*/half"))
+    assert not list(tmp_path.iterdir())
