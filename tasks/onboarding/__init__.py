@@ -1,1 +1,1 @@
-"""Working out the settings for a new user's files."""
+"""`deepglo init`: the one place that guesses. What it works out is written down, so that nights never have to."""

@@ -5,7 +5,7 @@ import re
 from typing import Annotated
 from urllib.parse import quote, unquote
 
-from pydantic import Field, PlainSerializer
+from pydantic import PlainSerializer
 
 from deepglo.tasks.errors import SettingsError
 
@@ -56,4 +56,4 @@ def _secret_spans(url: str) -> list[tuple[int, int]]:
     return [(start, end) for start, end in spans if not _VARIABLE.fullmatch(url[start:end])]
 
 
-SecretUrl = Annotated[str, Field(repr=False), PlainSerializer(redact, when_used="json")]
+SecretUrl = Annotated[str, PlainSerializer(redact, when_used="json")]

@@ -24,7 +24,7 @@ ROLES = ("price", "open", "listed", "stockout")
 
 
 class SourceSettings(Section):
-    source: SecretUrl = Field(min_length=1)
+    source: SecretUrl = Field(min_length=1, repr=False)
     query: str | None = None
     encoding: str = "utf-8"
     separator: str | None = Field(None, pattern=r"^[\t !#-~]$")

@@ -7,6 +7,7 @@ from datetime import date, timedelta
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from deepglo.tasks.settings import Settings
 from deepglo.tasks.settings.sources import SalesSettings
@@ -50,7 +51,7 @@ def read_sales(
         runs = read_cells(delivery, sales, wanted)
     kinds = {**(kinds or {}), **dict.fromkeys(sales.text, "text")}
     for cells in runs:
-        rows = _interpret(delivery, cells, settings, kinds, attributes, since if sales.query else None)
+        rows = interpret_sales(delivery, cells, settings, kinds, attributes, since if sales.query else None)
         if len(rows.table) or len(rows.unreadable):
             yield rows
 
@@ -71,13 +72,13 @@ def wanted_columns(delivery: Delivery, sales: SalesSettings) -> Wanted:
     return Wanted(delivery.name, (*sales.keys, sales.date, *([str(sales.demand)] if sales.demand else [])), optional)
 
 
-def _interpret(
+def interpret_sales(
     delivery: Delivery,
     cells: Cells,
     settings: Settings,
     kinds: Mapping[str, Kind],
-    attributes: pd.DataFrame | None,
-    since: date | None,
+    attributes: pd.DataFrame | None = None,
+    since: date | None = None,
 ) -> Rows:
     sales = settings.sales
     reader = Interpreter(cells, sales)
@@ -125,7 +126,7 @@ def _add_dates(lines: pd.DataFrame, reader: Interpreter, settings: Settings, att
 
 def _melt(
     lines: pd.DataFrame, reader: Interpreter, headers: list[str], ignored: Mask
-) -> tuple[pd.DataFrame, np.typing.NDArray[np.intp]]:
+) -> tuple[pd.DataFrame, NDArray[np.intp]]:
     """One row for each cell that is not blank, and the index of its header."""
     columns = [reader.numbers(header) for header in headers]
     demand = np.stack([numbers for numbers, _ in columns], axis=1)

@@ -1,0 +1,135 @@
+"""From a source and the user's hints to the settings that read it."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from deepglo.tasks.errors import SettingsError
+from deepglo.tasks.onboarding import covariates
+from deepglo.tasks.onboarding.columns import Column
+from deepglo.tasks.onboarding.layout import Hints, find_layout
+from deepglo.tasks.onboarding.sample import Sample, take_sample
+from deepglo.tasks.onboarding.spelling import Question, business_timezone, date_spelling, decimal_mark
+from deepglo.tasks.settings import Settings, parse_settings
+from deepglo.tasks.settings.secrets import redact
+from deepglo.tasks.settings.sources import SalesSettings, SourceSettings
+from deepglo.tasks.sources.deliveries import list_deliveries
+from deepglo.tasks.sources.rows import DATE, DEMAND, ROW, Rows
+from deepglo.tasks.sources.sales import interpret_sales
+from deepglo.tasks.sources.totals import TOTAL
+from deepglo_core.errors import DataError
+
+
+@dataclass(frozen=True)
+class Proposal:
+    sales: dict[str, object]
+    """The settings of [sales]. A value may be a Question."""
+    timezone: Question | None
+    unused: list[str]
+    notes: list[str]
+
+    @property
+    def questions(self) -> dict[str, Question]:
+        settings = {**self.sales, "timezone": self.timezone}
+        return {name: value for name, value in settings.items() if isinstance(value, Question)}
+
+
+def propose(source: str, root: Path, hints: Hints, query: str | None = None) -> Proposal:
+    """`source` is as the settings will spell it: a URL, or a path from `root`."""
+    sample = _sample(source, root, hints, query)
+    layout = find_layout(sample, hints)
+    provisional = _settings({"source": source, **layout}).sales
+    taken = {*provisional.keys, provisional.date, provisional.time, provisional.demand, *provisional.products}
+    free = [column for name, column in sample.columns.items() if name not in taken]
+    # Beside dates as columns, one value would have to stand for all of them.
+    kinds = {} if sample.date_headers else covariates.candidates(free)
+    dates = Column("header", pa.array(sample.date_headers)) if sample.date_headers else sample.columns[provisional.date]
+    quantities = sample.date_headers or provisional.products or filter(None, [layout["demand"]])
+    numbers = [Column(str(name), sample.cells.columns[str(name)]) for name in (*quantities, *kinds)]
+    head = sample.header.head
+    sheets = Question("several sheets have the same columns", tuple(sample.rival_sheets))
+    sales = {
+        "source": source,
+        "query": query,
+        **layout,
+        "encoding": sample.encoding,
+        "separator": head.separator,
+        "sheet": sheets if sample.rival_sheets else None,
+        "decimal": decimal_mark(
+            numbers, [column for column in free if column.holds_numbers], is_workbook=bool(head.sheet)
+        ),
+        **date_spelling(dates),
+    }
+
+    trial = _settings({**sales, "known": list(kinds)})
+    rows = interpret_sales(sample.delivery, sample.cells, trial, kinds)
+    _check_readable(sample, rows)
+    placed, telling = covariates.place(rows.table, trial.sales, kinds, sample.columns)
+    sales |= placed | {"total_labels": _total_labels(rows.table, trial.sales) or None}
+    final = _settings(sales).sales
+    unused = [column.name for column in free if column.name not in final.covariates]
+    notes = [
+        *(f"`{name}` is filled only on days with a sale, so it cannot be `known`." for name in telling),
+        *_lookalike_ids(rows.table, final),
+    ]
+    settings = {name: value for name, value in sales.items() if value is not None}
+    return Proposal(settings, business_timezone(dates), unused, notes)
+
+
+def _sample(source: str, root: Path, hints: Hints, query: str | None) -> Sample:
+    if re.search(r"://[^/]*:\*\*\*@|(?i:password|pwd|token|secret|key|sig\w*)=\*\*\*", redact(source)):
+        raise SettingsError(
+            "The URL holds a secret, which must not be written to deepglo.toml. Put it in an environment variable, "
+            "and write ${ITS_NAME} in its place, with the URL in single quotes."
+        )
+    settings = SourceSettings(source=source, query=query)
+    deliveries = list_deliveries(settings, root)
+    if not deliveries:
+        raise DataError(f"There is no sales file at {redact(source)}. CSV, TSV, Parquet and xlsx files are read.")
+    return take_sample(deliveries, settings, hints.named)
+
+
+def _settings(sales: dict[str, object]) -> Settings:
+    answered = {name: value.choices[0] if isinstance(value, Question) else value for name, value in sales.items()}
+    return parse_settings({"sales": {name: value for name, value in answered.items() if value is not None}}, "init")
+
+
+def _check_readable(sample: Sample, rows: Rows) -> None:
+    sound = rows.table[DATE].notna() & rows.table[DEMAND].notna()
+    if sound.sum() > (~sound & rows.table[ROW].isin(rows.unreadable[ROW])).sum():
+        return
+    if rows.unreadable.empty:
+        raise DataError(f"{sample.delivery.name} has no row with both a date and a quantity.")
+    alike = rows.unreadable[rows.unreadable["column"] == rows.unreadable["column"].mode()[0]]
+    first = alike.iloc[0]
+    raise DataError(
+        f"{sample.delivery.name}, column `{first['column']}`, row {first[ROW]:,}: expected {first['expected']}, "
+        f'found "{first["value"]}" ({len(alike):,} rows like this). Correct them, or name another column.'
+    )
+
+
+def _total_labels(table: pd.DataFrame, sales: SalesSettings) -> list[str]:
+    """Ids such as "Total" whose rows really do add up the others, once or once for each level of subtotal."""
+    labels = {label for key in sales.keys for label in table[key].cat.categories if TOTAL.fullmatch(label)}
+    rows_of = {label: table[list(sales.keys)].eq(label).any(axis=1) for label in sorted(labels)}
+    rest = table.loc[~table[list(sales.keys)].isin(labels).any(axis=1), DEMAND].sum()
+    multiples = rest * np.arange(1, 2 ** len(sales.keys))
+    return [
+        label for label, rows in rows_of.items() if np.isclose(table.loc[rows, DEMAND].sum(), multiples, 0.02).any()
+    ]
+
+
+def _lookalike_ids(table: pd.DataFrame, sales: SalesSettings) -> list[str]:
+    notes = []
+    for key in sales.keys:
+        ids = pd.Series(sorted(table[key].unique()))
+        alike = ids.groupby(ids.map(lambda text: unicodedata.normalize("NFKC", text).casefold().rstrip(".")))
+        if len(clashes := ids[alike.transform("size") > 1]):
+            first, second = ids[alike.ngroup() == alike.ngroup()[clashes.index[0]]].iloc[:2]
+            notes.append(f'`{key}` has both "{first}" and "{second}". Ids are kept as typed, so these are two series.')
+    return notes

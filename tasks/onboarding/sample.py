@@ -1,0 +1,154 @@
+"""A bounded sample of a source whose encoding, separator and header are not yet known."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from statistics import median
+
+import charset_normalizer
+import numpy as np
+import pyarrow as pa
+
+from deepglo.tasks.onboarding import names
+from deepglo.tasks.onboarding.columns import Column, is_date, is_number, is_spelled_date
+from deepglo.tasks.settings.sources import SourceSettings
+from deepglo.tasks.sources.cells import Cells, Head, Header
+from deepglo.tasks.sources.dates import DateStyle
+from deepglo.tasks.sources.files import open_unpacked
+from deepglo.tasks.sources.formats import is_text_file, read_cells
+from deepglo.tasks.sources.header import fold
+from deepglo.tasks.sources.rows import Delivery
+from deepglo.tasks.sources.text import as_text, tidy
+from deepglo_core.errors import DataError
+
+FILES = 40
+CELLS = 10_000_000
+ENCODING_BYTES = 32_000_000
+_CELLS_JUDGED = 60
+
+
+@dataclass(frozen=True)
+class Sample:
+    delivery: Delivery
+    """The newest with rows. Its columns are the sample's."""
+    encoding: str | None
+    header: Header
+    rival_sheets: list[str]
+    """The sheets with the same header, if there are several."""
+    date_headers: list[str]
+    """Empty unless dates are columns."""
+    cells: Cells
+    columns: dict[str, Column]
+    """Without those headed by a date."""
+
+
+def take_sample(deliveries: list[Delivery], source: SourceSettings, named: Collection[str]) -> Sample:
+    """`named` are columns that the user has named, which helps to tell the header from a title."""
+    newest_first = deliveries[::-1]
+    spread = newest_first[:: -(-len(deliveries) // FILES)]
+    encoding = None if source.query else _encoding(spread)
+    source = source.model_copy(update={"encoding": encoding or source.encoding})
+    finders = [_HeaderFinder(delivery, {fold(name) for name in named}) for delivery in spread]
+    runs = [(finder, cells) for finder in finders for cells in _excerpts(finder, source, CELLS // len(spread))]
+    if not runs:
+        raise DataError(f"{deliveries[-1].name} has no rows of sales. Point `deepglo init` at a file that has some.")
+    first = runs[0][0]
+    cells = _join([cells for _, cells in runs], list(first.header.columns))
+    date_headers = [name for name in cells.columns if first.dates_as_columns and is_date(name)]
+    columns = {name: Column(name, column) for name, column in cells.columns.items() if name not in set(date_headers)}
+    return Sample(first.delivery, encoding, first.header, first.rival_sheets, date_headers, cells, columns)
+
+
+def _encoding(deliveries: list[Delivery]) -> str | None:
+    starts = []
+    for delivery in filter(lambda delivery: is_text_file(delivery.location), deliveries):
+        with open_unpacked(delivery) as file:
+            start = file.read(size := ENCODING_BYTES // len(deliveries))
+        starts.append(start if len(start) < size else start.rpartition(b"\n")[0])
+    if not starts:
+        return None
+    match = charset_normalizer.from_bytes(b"".join(starts)).best()
+    if match is None or match.encoding in ("ascii", "utf_8"):
+        return "utf-8"
+    # Several code pages often read the sample alike, and tomorrow's accents are likeliest to be in the commonest.
+    return "cp1252" if "cp1252" in match.could_be_from_charset else match.encoding
+
+
+def _excerpts(finder: "_HeaderFinder", source: SourceSettings, budget: int) -> Iterator[Cells]:
+    """The start of the file, then a little of each later run, since a sorted file begins with only one store."""
+    for index, cells in enumerate(read_cells(finder.delivery, source, finder)):
+        if index == 0:
+            left = max(1_000, budget // len(cells.columns))
+            sizes = left // 4, left // 100
+        whole = np.flatnonzero(~np.isin(cells.rows, list(cells.ragged)))
+        if len(kept := whole[: sizes[index > 0]]):
+            columns = {name: column.take(kept) for name, column in cells.columns.items()}
+            yield replace(cells, rows=cells.rows[kept], columns=columns, ragged={})
+        if (left := left - len(kept)) <= 0:
+            return
+
+
+def _join(runs: list[Cells], wanted: list[str]) -> Cells:
+    def column(name: str) -> pa.Array:
+        found = [by_name.get(fold(name)) for by_name in folded]
+        kinds = {part.type for part in found if part is not None}
+        kind = kinds.pop() if len(kinds) == 1 else None
+        parts = [
+            pa.nulls(len(run.rows), kind or pa.string()) if part is None else part if kind else as_text(part)
+            for run, part in zip(runs, found, strict=True)
+        ]
+        return pa.concat_arrays(parts)
+
+    folded = [{fold(name): column for name, column in reversed(run.columns.items())} for run in runs]
+    rows = np.concatenate([run.rows for run in runs])
+    return Cells(rows, {name: column(name) for name in wanted}, separator=runs[0].separator)
+
+
+class _HeaderFinder:
+    """Takes the row that looks most like column names, under any separator and on any sheet."""
+
+    header: Header
+    dates_as_columns: bool
+    rival_sheets: list[str]
+
+    def __init__(self, delivery: Delivery, named: set[str]) -> None:
+        self.delivery = delivery
+        self.named = named
+
+    def __call__(self, heads: Sequence[Head]) -> Header:
+        scored = [(self._score(head.rows[row:]), head, row) for head in heads for row in range(len(head.rows))]
+        (self.dates_as_columns, score), head, row = max(scored, key=lambda candidate: candidate[0])
+        if score < 1.5:
+            raise DataError(
+                f"{self.delivery.name} has no row of column names near its top. Add one, such as: date,store,item,units"
+            )
+        cells = [tidy(cell) for cell in head.rows[row]]
+        sheets = [other.sheet for other in heads if other.sheet and head.rows[row] in other.rows]
+        self.rival_sheets = sheets if len(sheets) > 1 else []
+        positions = {name: position for position, name in reversed(list(enumerate(cells))) if name}
+        self.header = Header(head, row, dict(reversed(positions.items())))
+        return self.header
+
+    def _score(self, rows: list[list[str]]) -> tuple[bool, float]:
+        cells = [tidy(cell) for cell in rows[0][:_CELLS_JUDGED]]
+        below = [row for row in rows[1:] if any(map(str.strip, row))]
+        filled = set(cells) - {""}
+        dates = _date_positions(cells)
+        beneath = [row[position] for row in below[:5] for position in dates if position < len(row)]
+        dates_as_columns = len(dates) > 1 and sum(map(is_number, beneath)) > len(beneath) * 0.7
+        if dates and not dates_as_columns:
+            return False, 0.0
+        size = sum(0.9 if is_number(cell) else 1.0 for cell in filled)
+        # Commas in a description can split one line of a file that has another separator.
+        size = min(size, median(map(len, below))) if below else size
+        if size < 1.5:
+            return False, 0.0
+        familiar = sum(10 if fold(cell) in self.named else names.is_familiar(cell) for cell in filled)
+        return dates_as_columns and len(dates) * 2 >= size - 4, size + familiar
+
+
+def _date_positions(cells: list[str]) -> list[int]:
+    spelled = [position for position, cell in enumerate(cells) if is_spelled_date(cell)]
+    days = {position: day for position, cell in enumerate(cells) if not np.isnat(day := DateStyle().parse(cell))}
+    # Numbers such as 45301 are taken for dates only if they count off days or weeks.
+    steps = set(np.abs(np.diff(np.array(list(days.values()), dtype="datetime64[D]")).astype(int)))
+    return spelled or (list(days) if len(days) > 2 and steps <= {1, 2, 3, 7} else [])
