@@ -113,15 +113,15 @@ METRICS = (
     ),
     Metric(
         "censored_wql",
-        "WQL, all days",
+        "All-days WQL",
         "WQL with stock-out days counted as a lower bound: forecasting above their sales costs nothing.",
         lambda cells: (cells.pinball[0] + cells.pinball[1] * ~cells.stocked_out, cells.sales),
         compared=True,
         stockouts=True,
     ),
     Metric(
-        "stockout_uplift",
-        "Stock-out uplift",
+        "stockout_bias",
+        "Stock-out bias",
         "How far the mean forecast was above (+) or below (−) sales on the days when stock ran out.",
         lambda cells: ((cells.mean - cells.sales) * cells.stocked_out, cells.sales * cells.stocked_out),
         format="+.1%",

@@ -1,19 +1,21 @@
 """The backtest report's charts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from deepglo.tasks.backtest.results import Example, Exhibits, Insides, ModelResult, Results, Segment
+from deepglo.tasks.backtest.results import Example, Exhibits, Insides, Results, Segment
 from deepglo.tasks.backtest.verdict import BASELINE
 from deepglo.tasks.reports.charts import INK, MUTED, PALETTE, SMALL, Band, Chart, Line, line_chart, percent
 from deepglo.tasks.reports.wording import day, number
 from deepglo_core.evaluation import METRIC
 from deepglo_core.evaluation.actuals import Doubles
 
-STOCKOUT_COLOUR = "#c7364b"
+BASELINE_COLOUR, STOCKOUT_COLOUR = "#98a2b3", "#c7364b"
 MOST_DAYS_IN_TOTALS = 120
 
 
@@ -25,8 +27,10 @@ class Figure:
 
 
 def colours(results: Results) -> dict[str, str]:
-    others = [name for name in results.models if name != BASELINE or name == results.subject]
-    return {BASELINE: "#98a2b3"} | {name: PALETTE[place % len(PALETTE)] for place, name in enumerate(others)}
+    return {
+        name: BASELINE_COLOUR if name == BASELINE and place else PALETTE[place % len(PALETTE)]
+        for place, name in enumerate(results.models)
+    }
 
 
 def totals(results: Results, exhibits: Exhibits) -> Figure:
@@ -36,7 +40,7 @@ def totals(results: Results, exhibits: Exhibits) -> Figure:
     if len(dates) > MOST_DAYS_IN_TOTALS:
         period, skipped = "week", len(dates) % 7
         dates = dates[skipped + 3 :: 7]
-        sales, means = (np.nansum(values[skipped:].reshape(-1, 7), axis=1) for values in (sales, means))
+        sales, means = (values[skipped:].reshape(-1, 7).sum(axis=1) for values in (sales, means))
     chart = line_chart(
         f"Total sales and forecast, by {period}",
         [Line(dates, sales, "sales", INK, width=1.1), Line(dates, means, results.subject)],
@@ -47,26 +51,18 @@ def totals(results: Results, exhibits: Exhibits) -> Figure:
 
 def by_step(results: Results) -> list[Figure]:
     steps = np.arange(1, results.horizon + 1)
-    lines = _model_lines(results, steps, lambda result: result.by_step)
-    titles = {results.ranked_by: "Lower is better.", "bias": "Above 0, the forecast is too high."}
-    return [
-        Figure(
-            line_chart(
-                f"{METRIC[name].label} by days ahead",
-                lines(name) if name != "bias" else [Line(steps, 0 * steps, colour=INK, width=0.7), *lines(name)],
-                x_label="Days ahead",
-                y_format=percent,
-                from_zero=name != "bias",
-            ),
-            remark,
-        )
-        for name, remark in titles.items()
-    ]
+    segments = {name: result.by_step for name, result in results.models.items()}
+    errors, biases = (_model_lines(results, steps, segments, metric) for metric in (results.ranked_by, "bias"))
+    title, zero = f"{METRIC[results.ranked_by].label} by days ahead", Line(steps, 0 * steps, colour=INK, width=0.7)
+    error = line_chart(title, errors, x_label="Days ahead", y_format=percent)
+    bias = line_chart("Bias by days ahead", [zero, *biases], x_label="Days ahead", y_format=percent, from_zero=False)
+    return [Figure(error, "Lower is better."), Figure(bias, "Above 0, the forecast is too high.")]
 
 
 def by_window(results: Results) -> Figure:
     starts = pd.DatetimeIndex([window.first_date for window in results.windows])
-    lines = _model_lines(results, starts, lambda result: result.by_window)(results.ranked_by)
+    segments = {name: result.by_window for name, result in results.models.items()}
+    lines = _model_lines(results, starts.to_numpy(), segments, results.ranked_by)
     title = f"{METRIC[results.ranked_by].label} by window"
     return Figure(line_chart(title, lines, x_label="Start of window", y_format=percent), "Lower is better.")
 
@@ -74,7 +70,9 @@ def by_window(results: Results) -> Figure:
 def calibration(results: Results) -> Figure:
     levels = results.quantiles
     marks: list[Line | Band] = [Line([0.0, 1.0], [0.0, 1.0], "ideal", INK, width=0.8, dashed=True)]
-    for name, colour in _drawing_order(results):
+    for name, colour in colours(results).items():
+        if results.models[name].has_no_range and name != results.subject:
+            continue
         points = results.models[name].calibration
         below, tied = _numbers([one.below for one in points]), _numbers([one.at_or_below for one in points])
         marks += [Band(levels, below, tied, colour=colour)] if name == results.subject else []
@@ -98,7 +96,7 @@ def example(series: Example) -> Figure:
         short = np.flatnonzero(series.stocked_out)
         marks.append(Line(dates[short], sales[short], "stock-out", STOCKOUT_COLOUR, dots=True, joined=False))
     title = ", ".join(f"{key} {value}" for key, value in series.keys.items())
-    return Figure(line_chart(title, marks, size=SMALL), f"WAPE {number(series.wape)}. Shown from {day(ahead[0])}.")
+    return Figure(line_chart(title, marks, size=SMALL), f"WAPE {number(series.wape)}. Forecast from {day(ahead[0])}.")
 
 
 def curves(exhibits: Exhibits, colour_of: dict[str, str]) -> list[Figure]:
@@ -127,28 +125,18 @@ def basis(insides: Insides) -> list[Figure]:
     return figures
 
 
-def _model_lines(
-    results: Results, x: np.ndarray | pd.Index, segments: Callable[[ModelResult], list[Segment]]
-) -> Callable[[str], list[Line]]:
-    def lines(metric: str) -> list[Line]:
-        return [
-            Line(
-                x,
-                _numbers([segment.scores[metric] for segment in segments(results.models[name])]),
-                name,
-                colour,
-                dots=len(x) <= 14,
-                front=name == results.subject,
-            )
-            for name, colour in _drawing_order(results)
-        ]
-
-    return lines
-
-
-def _drawing_order(results: Results) -> list[tuple[str, str]]:
-    colour_of = colours(results)
-    return [(name, colour_of[name]) for name in results.models]
+def _model_lines(results: Results, x: NDArray[Any], segments: dict[str, list[Segment]], metric: str) -> list[Line]:
+    return [
+        Line(
+            x,
+            _numbers([segment.scores[metric] for segment in segments[name]]),
+            name,
+            colour,
+            dots=len(x) <= 14,
+            front=name == results.subject,
+        )
+        for name, colour in colours(results).items()
+    ]
 
 
 def _numbers(values: Sequence[float | None]) -> Doubles:

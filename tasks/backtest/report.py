@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from deepglo.tasks.backtest import figures
+from deepglo.tasks.backtest import figures, verdict
 from deepglo.tasks.backtest.examples import SALES_SHARE
 from deepglo.tasks.backtest.results import EXHIBITS_FILE, METRICS_FILE, REPORT_FILE, Exhibits, Results, Scores
-from deepglo.tasks.backtest.verdict import MEANINGS, is_clear, score_rows, shown_metrics, stockout_share, verdict
 from deepglo.tasks.reports import markdown
 from deepglo.tasks.reports.pages import write_page
 from deepglo_core.data.forecast import quantile_column
@@ -28,16 +27,15 @@ def write_report(folder: Path, decision: str | None = None) -> Path:
         "backtest.html",
         results=results,
         exhibits=exhibits,
-        verdict=verdict(results),
+        verdict=verdict.verdict(results),
+        words=verdict,
         decision=decision,
-        metrics=shown_metrics(results),
+        metrics=verdict.shown_metrics(results),
         ranked_by=METRIC[results.ranked_by],
-        stockout_share=stockout_share(results),
-        is_clear=is_clear,
+        stockout_share=verdict.stockout_share(results),
         is_best=_is_best,
         quantile_column=quantile_column,
         colours=colours,
-        meanings=MEANINGS,
         totals=figures.totals(results, exhibits),
         by_step=figures.by_step(results),
         by_window=figures.by_window(results) if len(results.windows) > 1 else None,
@@ -57,8 +55,8 @@ def write_report(folder: Path, decision: str | None = None) -> Path:
 
 def summary_markdown(folder: Path) -> str:
     results = Results.read(folder / METRICS_FILE)
-    outcome = verdict(results)
-    header, *rows = score_rows(results)
+    outcome = verdict.verdict(results)
+    header, *rows = verdict.score_rows(results)
     charts = [figures.by_step(results)[0].chart, figures.calibration(results).chart]
     return "\n\n".join(
         [

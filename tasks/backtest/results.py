@@ -52,6 +52,12 @@ class ModelResult(BaseModel, frozen=True):
     by_speed: list[Segment]
     by_attribute: dict[str, list[Segment]]
 
+    @property
+    def has_no_range(self) -> bool:
+        """Whether the model gives one number for every quantile."""
+        shares = {(point.below, point.at_or_below) for point in self.calibration}
+        return len(self.calibration) > 1 and len(shares) == 1 and self.scores["wql"] is not None
+
 
 class Comparison(BaseModel, frozen=True):
     model: str

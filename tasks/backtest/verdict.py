@@ -6,14 +6,13 @@ from deepglo.tasks.backtest.results import Comparison, Results
 from deepglo.tasks.reports.wording import counted, day, listed, number
 from deepglo_core.evaluation import METRIC, METRICS, Metric
 from deepglo_core.evaluation.differences import CONFIDENCE, FEWEST_PERIODS
-from deepglo_core.settings import PAPER_MODELS
 
 BASELINE = "seasonal_naive"
 MEANINGS = {
     "challenger": "the new model",
     "live": "the model in use",
     "deepglo": "the full model",
-    "local": "the same network without shared patterns",
+    "local": "without the shared patterns",
     "global": "the shared patterns alone",
     BASELINE: "repeating last week",
     "paper": "DeepGLO as published",
@@ -78,10 +77,21 @@ def is_clear(comparison: Comparison) -> bool:
     return comparison.low is not None and comparison.high is not None and comparison.low * comparison.high > 0
 
 
+def lead(comparison: Comparison) -> str:
+    """For a model that is no worse than its rival."""
+    return f"{_amount(comparison.change)} less error" if comparison.change else "the same error"
+
+
+def interval(comparison: Comparison) -> str:
+    if comparison.low is None or comparison.high is None:
+        return ""
+    return f"{_amount(comparison.high)}{' more' if comparison.high > 0 else ''} to {_amount(comparison.low)} less"
+
+
 def _headline(results: Results, against: Comparison) -> str:
     if not against.change:
         return f"{against.model} and {against.rival} are level"
-    margin = f"{_amount(against.change)} less error than {against.rival}"
+    margin = f"{lead(against)} than {against.rival}"
     if all(is_clear(results.comparison(against.model, rival)) for rival in results.ranking[1:]):
         return f"{against.model} wins, with {margin}"
     return f"{against.model} leads, with {margin}" + ("" if is_clear(against) else ", which may be chance")
@@ -94,11 +104,11 @@ def _finding(results: Results, against: Comparison) -> str:
     pairs = zip(*(results.models[name].by_window for name in (against.model, against.rival)), strict=True)
     wins = sum((ours.scores[against.metric] or 0) < (theirs.scores[against.metric] or 0) for ours, theirs in pairs)
     record = f", and is ahead in {wins} of {len(results.windows)} windows" if len(results.windows) > 1 else ""
-    claim = f"{against.model} has {_amount(against.change)} less error than {rival}{record}."
-    if against.low is None or against.high is None:
+    claim = f"{against.model} has {lead(against)} than {rival}{record}."
+    if not interval(against):
         return f"{claim} No interval can be given."
-    interval = f"the {CONFIDENCE:.0%} interval runs from {_direction(against.low)} to {_direction(against.high)}"
-    return f"{claim} {'That is a clear gain' if is_clear(against) else 'That may be chance'}: {interval}."
+    certainty = "That is a clear gain" if is_clear(against) else "That may be chance"
+    return f"{claim} {certainty}: the {CONFIDENCE:.0%} interval runs from {interval(against)}."
 
 
 def _cautions(results: Results) -> list[str]:
@@ -109,10 +119,9 @@ def _cautions(results: Results) -> list[str]:
             f"The realised values of {listed(results.realised_plan)} served as every model's plan{gaps}. "
             "A night knows only what was planned, so expect larger errors where plans change."
         )
-    if points := [name for name in results.models if name in PAPER_MODELS]:
+    if points := [name for name, result in results.models.items() if result.has_no_range]:
         cautions.append(
-            f"The published models ({', '.join(points)}) forecast one number and no range, so their WQL is their WAPE "
-            "and their coverage means little. Compare them with the others on WAPE."
+            f"{listed(points)} gave one number and no range, which WQL and coverage punish. WAPE is the fairer test."
         )
     if len(results.windows) < FEWEST_PERIODS and len(results.models) > 1:
         cautions.append(
@@ -125,7 +134,3 @@ def _cautions(results: Results) -> list[str]:
 def _amount(change: float) -> str:
     size = abs(change)
     return "under 0.1%" if size < 0.0005 else number(size, ".0%" if size >= 0.1 else ".1%")
-
-
-def _direction(change: float) -> str:
-    return f"{_amount(change)} {'more' if change > 0 else 'less'}"

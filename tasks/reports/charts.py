@@ -51,6 +51,10 @@ _STYLE: Any = {
     "ytick.labelcolor": MUTED,
     "ytick.left": False,
     "legend.frameon": False,
+    "legend.handlelength": 1.1,
+    "legend.handletextpad": 0.5,
+    "legend.columnspacing": 1.1,
+    "legend.borderaxespad": 0,
 }
 # Matplotlib's style is one per process.
 _DRAWING = threading.Lock()
@@ -140,18 +144,21 @@ def line_chart(
             axes.axvline(x, color=MUTED, linewidth=0.6, linestyle=":")
         drawn = [(mark.label, mark.draw(axes)) for mark in marks]
         if legend := {label: artist for label, artist in drawn if label}:
-            columns = max(1, int(size[0] * 13 // (max(map(len, legend)) + 5)))
-            figure.legend(
-                legend.values(), legend, loc="outside upper left", ncols=columns, handlelength=1.3, columnspacing=1.2
-            )
+            columns = _legend_columns(list(legend), size[0])
+            figure.legend(list(legend.values()), list(legend), loc="outside upper left", ncols=columns)
         _mark_x_axis(axes, np.asarray(marks[0].x), x_format)
-        axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
+        axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
         axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: y_format(value)))
         if from_zero:
             axes.set_ylim(0, max(axes.dataLim.y1, 0) * 1.06 or 1)
         svg = io.StringIO()
         figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     return Chart(svg.getvalue()[svg.getvalue().index("<svg") :], description)
+
+
+def _legend_columns(labels: list[str], inches: float) -> int:
+    room, widths = inches * 14, [len(label) + 4 for label in labels]  # In letters.
+    return len(labels) if sum(widths) <= room else max(1, int(room // max(widths)))
 
 
 def _mark_x_axis(axes: Axes, x: np.ndarray[Any, Any], x_format: Callable[[float], str]) -> None:

@@ -65,7 +65,7 @@ def test_every_metric_equals_a_plain_loop():
     cells = pd.DataFrame(cells)
     expected = {name: cells[name].sum() / cells["sold"].sum() for name in ("wql", "wape", "bias")}
     expected |= {name: cells[name].mean() for name in ("mape", "smape", "mase", "coverage")}
-    expected |= {"rmsse": cells["rmsse"].mean() ** 0.5, "censored_wql": expected["wql"], "stockout_uplift": None}
+    expected |= {"rmsse": cells["rmsse"].mean() ** 0.5, "censored_wql": expected["wql"], "stockout_bias": None}
     assert scores(sums_of(panel, forecast).total) == pytest.approx(expected)
 
 
@@ -125,7 +125,7 @@ def test_stock_out_days_are_scored_apart_and_as_a_lower_bound():
     panel = replace(panel, stockout=np.zeros_like(panel.demand))
     panel.stockout[0, -2:], panel.demand[0, -2:] = 0.5, 4
     right = scores(sums_of(panel, forecast_of(panel, value=10)).total)
-    assert (right["wql"], right["bias"], right["censored_wql"], right["stockout_uplift"]) == (0, 0, 0, 1.5)
+    assert (right["wql"], right["bias"], right["censored_wql"], right["stockout_bias"]) == (0, 0, 0, 1.5)
     low = scores(sums_of(panel, forecast_of(panel, value=3)).total)
     assert low["wql"] == pytest.approx(0.7)
     assert low["censored_wql"] == pytest.approx((4 * 7 + 2 * 1) / 48)

@@ -1,0 +1,46 @@
+"""Backtests of small in-memory panels, through the plain functions that the flow orders."""
+
+import numpy as np
+import pandas as pd
+
+from deepglo.tasks.backtest import entries
+from deepglo.tasks.backtest.scoring import score_entries
+from deepglo.tasks.backtest.windows import back_to_back
+from deepglo.tasks.project import Project
+from deepglo.tasks.settings import Settings
+from deepglo_core.data.frames import history_from_frame
+from deepglo_core.forecaster import Runtime
+
+
+def weekly_sales(skus, days=84):
+    rates = np.outer(np.geomspace(0.3, 40, len(skus)), 1 + 0.4 * np.sin(np.arange(days) * 2 * np.pi / 7))
+    return pd.DataFrame(
+        {
+            "sku": np.repeat(skus, days),
+            "date": np.tile(pd.date_range("2027-01-01", periods=days), len(skus)),
+            "units": np.random.default_rng(0).poisson(rates).ravel().astype(float),
+        }
+    )
+
+
+def project_in(folder, forecast=None, **sales):
+    sales = {"source": "sales.csv", "keys": ["sku"], "date": "date", "demand": "units", **sales}
+    settings = {"sales": sales, "forecast": {"horizon": 7, **(forecast or {})}, "model": {"steps": 10}}
+    return Project(folder, Settings.model_validate(settings))
+
+
+def history_of(project, sales, **options):
+    columns = project.settings.sales
+    return history_from_frame(
+        sales, keys=columns.keys, date="date", demand=columns.demand, roles=columns.roles, **options
+    )
+
+
+def run_backtest(project, history, work, models=("seasonal_naive",), count=2):
+    """The results, and each model's entry."""
+    windows, runtime, trained = back_to_back(history, count, project.settings.forecast.horizon), Runtime(), {}
+    for name in entries.training_order(models):
+        factors = trained.get(entries.FACTORS_OF.get(name))
+        trained[name] = entries.train_model(project, history, name, windows[0].as_of, factors, runtime, work)
+    forecasts = {name: entries.forecast_trained(project, history, trained[name], windows, runtime) for name in models}
+    return score_entries(project, history, forecasts, windows, runtime, work), forecasts

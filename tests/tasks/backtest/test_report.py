@@ -1,0 +1,78 @@
+import shutil
+
+import pandas as pd
+import pytest
+from playwright.sync_api import sync_playwright
+
+from deepglo.tasks.backtest.report import write_report
+from deepglo.tasks.backtest.verdict import verdict
+from tests.tasks.backtest.support import history_of, project_in, run_backtest, weekly_sales
+
+ODD_IDS = [
+    "<script>document.title = 'ran'</script>",
+    '"><img src=missing.png>',
+    "</svg></style>{{ 7 * 7 }}",
+    "$5 or $\\broken{",
+    "long" * 60,
+    "抹茶 &amp; co",
+]
+
+
+@pytest.fixture(scope="module")
+def backtest(tmp_path_factory):
+    work = tmp_path_factory.mktemp("work")
+    project, sales = project_in(work, known=["<b>promo</b>"]), weekly_sales(ODD_IDS).assign(**{"<b>promo</b>": 0})
+    history = history_of(project, sales, attributes=pd.DataFrame({"sku": ODD_IDS, "<i>aisle</i>": ODD_IDS}))
+    return work, run_backtest(project, history, work, ("deepglo", "seasonal_naive"))[0]
+
+
+def test_the_page_is_offline_fits_a_phone_and_shows_ids_as_text(backtest):
+    if not shutil.which("chromium"):
+        pytest.skip("needs Chromium")
+    report, requests, complaints = write_report(backtest[0]), [], []
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        # Without its content policy, which would hide a mistake.
+        page = browser.new_page(viewport={"width": 360, "height": 740}, bypass_csp=True)
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("pageerror", complaints.append)
+        page.goto(report.as_uri())
+        assert (requests, complaints) == ([report.as_uri()], [])
+        assert page.locator("script, img, b, i").count() == 0
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+        titles = page.locator(".chart").evaluate_all("charts => charts.map(chart => chart.ariaLabel)")
+        assert {*(f"sku {sku}" for sku in ODD_IDS), "WQL by days ahead", "Pattern 1"} <= set(titles)
+        assert any(title.startswith("deepglo: ") for title in titles)
+        assert page.locator("h1").inner_text() == verdict(backtest[1]).headline
+        text = page.inner_text("main")
+    assert all(sku in text for sku in ODD_IDS)
+    assert "The realised values of <b>promo</b> served as every model's plan" in text
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "headline", "finding"),
+    [
+        (-0.3, -0.1, "seasonal_naive wins, with 20% less error than deepglo", "runs from 10% to 30% less"),
+        (-0.4, 0.05, "seasonal_naive leads, with 20% less error than deepglo, which may be chance", "5.0% more to 40%"),
+    ],
+)
+def test_the_verdict_names_whoever_wins_and_claims_no_more_than_the_interval(backtest, low, high, headline, finding):
+    results = backtest[1]
+    wql = {"deepglo": 0.5, "seasonal_naive": 0.4}
+    models = {name: one.model_copy(update={"scores": {"wql": wql[name]}}) for name, one in results.models.items()}
+    gain = results.comparison("seasonal_naive", "deepglo").model_copy(update={"change": -0.2, "low": low, "high": high})
+    outcome = verdict(results.model_copy(update={"models": models, "differences": [gain]}))
+    assert outcome.headline == headline
+    assert finding in outcome.findings[0]
+
+
+def test_windows_without_sales_are_shown_as_undefined(tmp_path):
+    project = project_in(tmp_path, {"horizon": 1, "quantiles": [0.25]})
+    history = history_of(project, weekly_sales(["a"]).assign(units=0.0))
+    results, _ = run_backtest(project, history, tmp_path, ("seasonal_naive", "global"), count=1)
+    assert set(results.models["seasonal_naive"].scores.values()) == {None}
+    assert "NaN" not in (tmp_path / "metrics.json").read_text()
+    page = write_report(tmp_path).read_text()
+    assert "Nothing can be ranked" in page
+    assert ">undefined<" in page
+    assert "realised" not in page

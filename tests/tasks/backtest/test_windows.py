@@ -1,0 +1,32 @@
+from datetime import date
+from types import SimpleNamespace
+
+import pandas as pd
+import pytest
+
+from deepglo.tasks.backtest.windows import back_to_back, by_training
+from deepglo.tasks.errors import SettingsError
+
+HISTORY = SimpleNamespace(as_of=pd.Timestamp("2028-03-10"), length=64)
+
+
+def test_windows_touch_and_end_on_the_last_day():
+    windows = back_to_back(HISTORY, 2, 10)
+    assert [(one.as_of, one.first_date, one.last_date) for one in windows] == [
+        (date(2028, 2, 19), date(2028, 2, 20), date(2028, 2, 29)),
+        (date(2028, 2, 29), date(2028, 3, 1), date(2028, 3, 10)),
+    ]
+
+
+@pytest.mark.parametrize(("every", "sizes"), [(None, [5]), (1, [1] * 5), (2, [2, 2, 1]), (9, [5])])
+def test_each_training_ends_where_its_first_window_starts(every, sizes):
+    served = by_training(back_to_back(HISTORY, 5, 10, every))
+    assert [len(windows) for windows in served.values()] == sizes
+    assert [windows[0].as_of for windows in served.values()] == list(served)
+
+
+def test_too_many_windows_are_refused_with_the_number_that_fits():
+    with pytest.raises(SettingsError, match="--windows 5 or fewer"):
+        back_to_back(HISTORY, 10**12, 10)
+    with pytest.raises(SettingsError, match="Add earlier sales"):
+        back_to_back(HISTORY, 1, 60)
