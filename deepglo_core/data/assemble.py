@@ -15,7 +15,6 @@ from deepglo_core.data.outliers import REACH, find_outliers
 from deepglo_core.data.panel import Flags, Floats, Panel
 from deepglo_core.data.plan import lay_out_plan
 from deepglo_core.data.public_holidays import HOLIDAY
-from deepglo_core.data.tally import WHOLE_SOURCE
 
 YEAR_OF_HOLIDAYS = 400
 """Far enough back to hold last year's Easter."""
@@ -67,6 +66,8 @@ def assemble(delivered: Delivered, meaning: Meaning, back: int, ahead: int) -> A
     started = np.arange(start, stop) >= delivered.first[:, None]
     reported, held, closed = _store_days(delivered.series, meaning, start, stop)
     zero = (net == GAP) & started[:, :history] & (reported | closed[:, :history])
+    if meaning.lost and not meaning.sparse:
+        zero &= ~_may_be_lost(net == GAP, meaning, start)
     outliers = find_outliers(np.where(held, GAP, net), meaning.outlier_ratio)
     demand = np.where(zero, np.float32(0), net.clip(min=0))
     demand[(demand == GAP) | held | outliers] = np.nan
@@ -136,11 +137,10 @@ def _add_plan(cells: Cells, delivered: Delivered, meaning: Meaning) -> None:
 
 def _store_days(series: pd.DataFrame, meaning: Meaning, start: int, stop: int) -> tuple[Flags, Flags, Flags]:
     """For each series, whether its store reported and was held through `as_of`, and is closed by habit on each day."""
-    stores = series[meaning.store] if meaning.store != WHOLE_SOURCE else WHOLE_SOURCE
-    placed = meaning.calendar.places(series).assign(store=stores)
+    placed = meaning.calendar.places(series).assign(store=meaning.stores_of(series))
     rows = placed.groupby(list(placed), sort=False).ngroup().to_numpy()
     placed = placed.drop_duplicates()
-    positions = meaning.stores.get_indexer(pd.Index(placed.pop("store")))
+    positions = placed.pop("store").to_numpy()
     reported, held = meaning.reported[positions], meaning.held[positions]
     closed = np.zeros((len(placed), stop - meaning.first), dtype=bool)
     due = np.maximum.accumulate(reported, axis=1)
@@ -156,6 +156,15 @@ def _store_days(series: pd.DataFrame, meaning: Meaning, start: int, stop: int) -
         return np.pad(flags, ((0, 0), (max(meaning.first - start, 0), 0)))[rows, max(start - meaning.first, 0) :]
 
     return per_series(reported), per_series(held), per_series(closed)
+
+
+def _may_be_lost(absent: Flags, meaning: Meaning, start: int) -> Flags:
+    """Where a series that has a row every day lacks a single one, on a day when some row could not be placed."""
+    beside = np.pad(~absent, ((0, 0), (1, 1)), constant_values=True)
+    doubtful = np.zeros(absent.shape[1], dtype=bool)
+    for first, last in meaning.lost:
+        doubtful[max(first - start, 0) : max(last + 1 - start, 0)] = True
+    return absent & beside[:, :-2] & beside[:, 2:] & doubtful
 
 
 def _is_open(cells: Cells, delivered: Delivered, meaning: Meaning, closed: Flags, reported: Flags) -> Flags:

@@ -16,7 +16,7 @@ from deepglo_core.data.cells import DEMAND, GAP, Axis, Cells, Ints
 from deepglo_core.data.history import History
 from deepglo_core.data.meaning import Meaning, all_roles, work_out_meaning
 from deepglo_core.data.panel import Panel
-from deepglo_core.data.plan import FROM, TO, is_complete
+from deepglo_core.data.plan import FROM, TO, blanks_to_gaps, is_complete
 from deepglo_core.data.public_holidays import Calendar
 from deepglo_core.data.stores import store_candidates
 from deepglo_core.data.tally import WHOLE_SOURCE, Tally, count_cells
@@ -84,7 +84,7 @@ def history_from_frame(
     if attributes is not None:
         series = with_attributes(series, attributes.apply(_as_text), keys)
     if plan is not None:
-        plan = _plan_rows(plan, date, axis, series, {column: text[column] for column in planned})
+        plan = _plan_rows(plan, date, axis, series, {column: text[column] for column in planned}, roles.price)
     first = (cells.values[DEMAND] != GAP).argmax(axis=1)
     frames = _Frames(axis, keys, series, first, cells, plan, tallies, roles, store, Calendar(country, region))
     last = int(np.flatnonzero(tallies[WHOLE_SOURCE]["observed"][0])[-1])
@@ -147,7 +147,7 @@ class FrameHistory:
         return len(self._rows)
 
     def read(self, partition: int, back: int, ahead: int) -> Panel:
-        frames, rows = self.frames, self._rows[partition :: self.partitions]
+        frames, rows = self.frames, self._rows[self._rows % self.partitions == partition]
         part = _Part(frames, rows, frames.series.iloc[rows].reset_index(drop=True), frames.first[rows])
         return assemble(part, self._meaning, back, ahead).panel
 
@@ -156,7 +156,7 @@ class FrameHistory:
 
     @cached_property
     def _rows(self) -> Ints:
-        return np.flatnonzero((self.frames.first <= self.day) | self._meaning.plans_new_series)
+        return np.flatnonzero(self.frames.first <= self._meaning.started_by)
 
     @cached_property
     def _meaning(self) -> Meaning:
@@ -248,12 +248,11 @@ def _days(axis: Axis, times: pd.Series) -> Ints:
 def _one_row_a_cell(table: pd.DataFrame, places: Ints, text: dict[str, bool]) -> pd.DataFrame:
     words = [column for column in table.columns if text.get(column)]
     groups = table.astype(dict.fromkeys(words, "str")).groupby(places)
-    merged = groups.agg({column: "max" if column in words else "mean" for column in table.columns})
-    return merged.assign(**{DEMAND: groups[DEMAND].sum(min_count=1)})
+    return groups.max().assign(**{DEMAND: groups[DEMAND].sum(min_count=1)})
 
 
 def _plan_rows(
-    plan: pd.DataFrame, date: str, axis: Axis, series: pd.DataFrame, text: dict[str, bool]
+    plan: pd.DataFrame, date: str, axis: Axis, series: pd.DataFrame, text: dict[str, bool], price: str | None
 ) -> pd.DataFrame | None:
     _require(plan, "plan", [date])
     if plan.empty:
@@ -261,7 +260,9 @@ def _plan_rows(
     plan = plan.reset_index(drop=True)
     days = _days(axis, _times(plan[date], "plan"))
     values = {column: _typed(plan[column], text=is_text) for column, is_text in text.items()}
-    if not is_complete(len(plan), len(series), int(np.ptp(days)) + 1):
-        values = {c: v.where(v != "") if text[c] else v.fillna(GAP) for c, v in values.items()}
     scopes = {column: _as_text(plan[column]) for column in series.columns if column in plan and column not in text}
-    return pd.DataFrame({**scopes, FROM: days, TO: days, **values})
+    rows = pd.DataFrame({**scopes, FROM: days, TO: days, **values})
+    unpriced = None
+    if is_complete(len(plan), len(series), int(np.ptp(days)) + 1):
+        unpriced = set(days) - set(days[rows[price].notna()]) if price in text else set()
+    return blanks_to_gaps(rows, list(text), price, unpriced)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from deepglo_core.data.cells import Axis
+from deepglo_core.data.cells import Axis, Ints
 from deepglo_core.data.outliers import DEFAULT_RATIO
 from deepglo_core.data.panel import Flags
 from deepglo_core.data.public_holidays import Calendar
@@ -16,6 +16,7 @@ from deepglo_core.settings import Roles
 
 ENOUGH_IDLE_DAYS = 20
 """Days without sales that it takes to tell that a column is missing on them."""
+ANNOUNCED_DAYS = 366
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,10 @@ class Meaning:
     """As they apply: a known column that gives the answer away is among the `past` ones here."""
     leaking: tuple[str, ...]
     """The known columns that the sales fill only on days with a sale."""
-    plans_new_series: bool
-    """Whether rows after `as_of` announce a series. In a log of sales they would only betray one."""
+    sparse: bool
+    """Whether the source leaves out the days without sales."""
+    started_by: int
+    """The series whose first row is later are left out. A planned row announces one, but a sale would betray it."""
     blank_price_unlists: bool
     unpriced: tuple[int, ...]
     """Days on which no row has a price, which is a gap and not the whole range being unlisted."""
@@ -40,11 +43,19 @@ class Meaning:
     store: str
     stores: "pd.Index[str]"
     reported: Flags
-    """(stores, days from `first` through `as_of`)"""
+    """(stores, days from `first` through `as_of`). A last row, all False, is for stores that are yet to report."""
     held: Flags
     """The same shape: what arrived, but is not to be trusted."""
     calendar: Calendar
     outlier_ratio: float = DEFAULT_RATIO
+    lost: tuple[tuple[int, int], ...] = ()
+    """The first and last days of spans in which a row was quarantined for its key or date."""
+
+    def stores_of(self, series: pd.DataFrame) -> Ints:
+        """Each series' row in `reported` and `held`."""
+        if self.store == WHOLE_SOURCE:
+            return np.zeros(len(series), np.int64)
+        return self.stores.get_indexer(pd.Index(series[self.store]))
 
 
 def all_roles(roles: Roles) -> Roles:
@@ -93,6 +104,8 @@ def work_out_meaning(
             neutral[column] = 0.0
         elif marked < 0.5 * rows:
             neutral[column] = np.nan
+    has_plan_rows = not sparse and any(total.get(f"filled:{column}") for column in known if column not in leaking)
+    reported = np.pad(stores["observed"] > 0, ((0, 1), (0, 0)))
     ever = tallies[WHOLE_SOURCE]
     unpriced = np.flatnonzero((ever["rows"][0] > 1) & (ever[f"filled:{roles.price}"][0] == 0)) + ever.start
     return Meaning(
@@ -102,14 +115,15 @@ def work_out_meaning(
         keys=keys,
         roles=roles.model_copy(update={"known": known, "past": roles.past + moved}),
         leaking=leaking,
-        plans_new_series=not sparse and any(total.get(f"filled:{c}") for c in known if c not in leaking),
+        sparse=sparse,
+        started_by=as_of + (ANNOUNCED_DAYS if has_plan_rows else 0),
         blank_price_unlists=roles.price not in leaking and bool(total.get(f"filled_idle:{roles.price}")),
         unpriced=tuple(unpriced.tolist()),
         neutral=neutral,
         store=store,
         stores=stores.units,
-        reported=stores["observed"] > 0,
-        held=np.zeros(stores["rows"].shape, dtype=bool),
+        reported=reported,
+        held=np.zeros_like(reported),
         calendar=calendar,
     )
 

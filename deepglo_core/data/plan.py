@@ -1,11 +1,12 @@
 """A plan: values of the known columns for some series over some days."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
 from deepglo_core.data.cells import GAP, Cells, Ints
+from deepglo_core.data.panel import Flags
 
 FROM, TO = "__from", "__to"
 """A row's first and last day. Its other columns are known columns, or keys and attributes, where "" is any."""
@@ -19,7 +20,7 @@ def lay_out_plan(plan: pd.DataFrame, series: pd.DataFrame, cells: Cells) -> None
     begin = (plan[FROM].to_numpy(np.int64) - cells.start).clip(min=0)
     length = (plan[TO].to_numpy(np.int64) - cells.start + 1).clip(max=days) - begin
     values = {column: cells.encode(column, plan[column]) for column in cells.values if column in plan}
-    for rules, rows in match_series(plan, series):
+    for rules, rows in _match(plan.drop(columns=list(values)), series):
         spans = length[rules]
         offsets = np.arange(spans.sum()) - np.repeat(spans.cumsum() - spans, spans)
         places = np.repeat(rows * days + begin[rules], spans) + offsets
@@ -28,17 +29,59 @@ def lay_out_plan(plan: pd.DataFrame, series: pd.DataFrame, cells: Cells) -> None
             cells.values[column].ravel()[places[repeated != GAP]] = repeated[repeated != GAP]
 
 
-def match_series(plan: pd.DataFrame, series: pd.DataFrame) -> Iterator[tuple[Ints, Ints]]:
+def _match(plan: pd.DataFrame, series: pd.DataFrame) -> Iterator[tuple[Ints, Ints]]:
     """Pairs of positions in `plan` and in `series`, in the plan's order: one batch for each scope, widest first."""
-    scopes = [column for column in series if column in plan]
-    given = (plan[scopes] != "").to_numpy(bool) @ (1 << np.arange(len(scopes)))
-    for pattern in sorted(np.unique(given).tolist(), key=int.bit_count):
-        on = [column for i, column in enumerate(scopes) if pattern >> i & 1]
-        rules = plan[on].astype(str).assign(__rule=np.arange(len(plan)), __any=0)[given == pattern]
+    for on, chosen in _scopes(plan, series):
+        rules = plan[on].astype(str).assign(__rule=np.arange(len(plan)), __any=0)[chosen]
         pairs = rules.merge(series[on].assign(__row=np.arange(len(series)), __any=0), on=[*on, "__any"])
         yield pairs["__rule"].to_numpy(), pairs["__row"].to_numpy()
+
+
+def match_nothing(plan: pd.DataFrame, series: pd.DataFrame) -> Flags:
+    """The rows of a plan that apply to no series."""
+    unmatched = np.zeros(len(plan), dtype=bool)
+    for on, chosen in _scopes(plan, series):
+        if on:
+            wanted, present = (pd.util.hash_pandas_object(table[on], index=False) for table in (plan[chosen], series))
+            unmatched[chosen] = ~wanted.isin(present)
+    return unmatched
+
+
+def _scopes(plan: pd.DataFrame, series: pd.DataFrame) -> Iterator[tuple[list[str], Flags]]:
+    """Each set of keys and attributes that rows name, fewest first, and the rows that name it."""
+    scopes = [column for column in plan.columns if column in series and not pd.api.types.is_numeric_dtype(plan[column])]
+    given = (plan[scopes] != "").to_numpy(bool) @ (1 << np.arange(len(scopes)))
+    for pattern in sorted(np.unique(given).tolist(), key=int.bit_count):
+        yield [column for i, column in enumerate(scopes) if pattern >> i & 1], given == pattern
 
 
 def is_complete(rows: int, series: int, days: int) -> bool:
     """Whether a plan spells out most cells. Only there is a blank a statement: among exceptions it is a gap."""
     return days > 1 and 2 * rows > series * days
+
+
+def blanks_to_gaps(
+    plan: pd.DataFrame, columns: Sequence[str], price: str | None, unpriced: Collection[int] | None
+) -> pd.DataFrame:
+    """`unpriced` is None for a plan of exceptions. For a complete one, it lists the days with no price at all."""
+    plan = plan.copy(deep=False)
+    for column in columns:
+        if unpriced is None or column == price:
+            values = plan[column]
+            if isinstance(values.dtype, pd.CategoricalDtype):
+                plan[column] = values.where(values != "")
+            else:
+                plan[column] = values.mask(values.isna() & (unpriced is None or plan[FROM].isin(unpriced)), GAP)
+    return plan
+
+
+def stack_plans(plans: Sequence[pd.DataFrame], known: Collection[str]) -> pd.DataFrame:
+    """Join plans that have different columns. What one of them lacks is any scope, or a gap."""
+    columns = {column: plan[column] for plan in plans for column in plan.columns}
+    absent = {
+        column: "" if column not in known else GAP if pd.api.types.is_numeric_dtype(values) else None
+        for column, values in columns.items()
+    }
+    return pd.concat(
+        [plan.assign(**{c: absent[c] for c in columns if c not in plan}) for plan in plans], ignore_index=True
+    )

@@ -1,0 +1,94 @@
+"""Adding up the lines of a cell, and settling between the deliveries that give it."""
+
+import numpy as np
+import pandas as pd
+
+from deepglo.tasks.store.cell_rows import DELIVERY, SETTLED, SHOWN
+from deepglo.tasks.store.grid import DAY, SERIES
+from deepglo_core.data.cells import DEMAND, GAP, Ints
+from deepglo_core.data.panel import Flags
+from deepglo_core.data.tally import MINUTE
+
+_PLACE = (SERIES, DAY, DELIVERY, SHOWN)
+KEPT_VERSIONS = 2
+"""Of the deliveries that a later one overrules, so that a file of all history sent every night does not pile up."""
+
+
+def cell_numbers(rows: pd.DataFrame) -> Ints:
+    """A number for each row's series and day, which sorts as they do."""
+    days = rows[DAY].to_numpy(np.int64)
+    first, last = (days.min(), days.max()) if len(days) else (0, 0)
+    numbers: Ints = pd.factorize(rows[SERIES].to_numpy(), sort=True)[0] * (last - first + 1) + days - first
+    return numbers
+
+
+def sum_lines(lines: pd.DataFrame) -> pd.DataFrame:
+    """One row for each cell and delivery, in that order. Of a covariate's values on one day, the greatest stands."""
+    deliveries = pd.factorize(lines[DELIVERY].to_numpy(), sort=True)[0]
+    places = cell_numbers(lines) * (deliveries.max(initial=0) + 1) + deliveries
+    order = np.argsort(places, kind="stable")
+    starts = _starts(places[order])
+    summed = lines.take(order[starts]).reset_index(drop=True)
+    if len(starts) == len(lines):
+        return summed
+    for column in lines.columns.difference(_PLACE):
+        values = _numbers(lines[column])[order]
+        if column == DEMAND:
+            summed[column] = _sums(values, starts)
+        else:
+            summed[column] = _like(lines[column], np.fmax.reduceat(values, starts))
+    return summed
+
+
+def settle(given: pd.DataFrame, orders: Ints, *, add: bool) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The rows to store for what deliveries give, and those of them that share their cell with another sale."""
+    cells = cell_numbers(given)
+    shared = pd.Series(cells).duplicated(keep=False).to_numpy()
+    if not shared.any():
+        return given.assign(**{SHOWN: True}), given[:0]
+    order = np.lexsort((orders[given[DELIVERY].to_numpy()[shared]], cells[shared]))
+    rivals, cells = given[shared].take(order), cells[shared][order]
+    observed = rivals[DEMAND].notna().to_numpy()
+    if not add:
+        newer = pd.DataFrame({"any": True, "observed": observed})[::-1].groupby(cells[::-1]).cumsum()[::-1].to_numpy()
+        kept = (newer[:, 0] <= KEPT_VERSIONS) | (observed & (newer[:, 1] <= KEPT_VERSIONS))
+        rivals, cells, observed = rivals[kept], cells[kept], observed[kept]
+    starts = _starts(cells)
+    settled = rivals.take(starts).assign(**{DELIVERY: SETTLED, SHOWN: True})
+    for column in rivals.columns.difference(_PLACE):
+        values = _numbers(rivals[column])
+        if column == DEMAND:
+            # A blank demand is a planned row, which never overrules a sale.
+            settled[column] = _sums(values, starts) if add else _latest(values, observed, starts)
+        elif column == MINUTE:
+            settled[column] = np.fmax.reduceat(values, starts)
+        else:
+            stated = values >= 0 if isinstance(rivals[column].dtype, pd.CategoricalDtype) else values != GAP
+            settled[column] = _like(rivals[column], _latest(values, stated, starts))
+    sales = np.repeat(np.add.reduceat(observed, starts, dtype=int), np.diff(starts, append=len(rivals)))
+    rows = pd.concat([given[~shared].assign(**{SHOWN: True}), rivals.assign(**{SHOWN: False}), settled])
+    return rows.reset_index(drop=True), rivals[observed & (sales > 1)]
+
+
+def _starts(ordered: Ints) -> Ints:
+    return np.flatnonzero(np.diff(ordered, prepend=-1))
+
+
+def _numbers(column: "pd.Series[float]") -> np.ndarray:
+    """Text as its codes, which sort as the text does, with -1 for a gap."""
+    return np.asarray(column.cat.codes if isinstance(column.dtype, pd.CategoricalDtype) else column)
+
+
+def _like(column: "pd.Series[float]", values: np.ndarray) -> "pd.Categorical | np.ndarray":
+    dtype = column.dtype
+    return pd.Categorical.from_codes(values, dtype=dtype) if isinstance(dtype, pd.CategoricalDtype) else values
+
+
+def _sums(values: np.ndarray, starts: Ints) -> np.ndarray:
+    blank = np.isnan(values)
+    return np.where(np.logical_and.reduceat(blank, starts), np.nan, np.add.reduceat(np.where(blank, 0, values), starts))
+
+
+def _latest(values: np.ndarray, stated: Flags, starts: Ints) -> np.ndarray:
+    last = np.maximum.reduceat(np.where(stated, np.arange(len(values)), 0), starts)
+    return np.asarray(values[np.maximum(last, starts)])

@@ -1,0 +1,61 @@
+"""The table of series: their keys, first days and attributes."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+
+from deepglo.tasks.ingest.spill import earliest
+from deepglo.tasks.store.grid import PARTITION_SERIES, SERIES
+from deepglo.tasks.store.partition import FIRST, SERIES_TABLE
+from deepglo.tasks.store.snapshot import Snapshot, read_layer
+from deepglo.tasks.validation.report import Problem
+from deepglo_core.data.public_holidays import Calendar
+
+
+def gather_series(stored: pd.DataFrame | None, spills: Iterable[Path]) -> pd.DataFrame | None:
+    series = stored
+    for path in spills:
+        arrived = read_layer(path).to_pandas()
+        series = arrived if series is None else earliest([series, arrived]).fillna("")
+    return series
+
+
+def describe(
+    series: pd.DataFrame, attributes: pd.DataFrame | None, keys: Iterable[str]
+) -> tuple[pd.DataFrame, list[Problem]]:
+    """Give the series their attributes. One that has dropped out of the source keeps those that it had."""
+    own = series[[SERIES, FIRST, *keys]]
+    if attributes is None:
+        return own, []
+    on = [key for key in keys if key in attributes]
+    joined = own.merge(attributes, how="left", on=on)
+    columns = [column for column in attributes.columns if column not in on]
+    joined[columns] = joined[columns].fillna(series.reindex(columns=columns).fillna("").astype("str"))
+    bare = joined[(joined[columns] == "").all(axis=1)]
+    if bare.empty or not columns:
+        return joined, []
+    example = ", ".join(f'{key} "{value}"' for key, value in bare.sort_values(on)[on].iloc[0].items())
+    found = f"{len(bare):,} of the {len(joined):,} series have no attributes, such as {example}"
+    fix = "They are still forecast. Add them to the [attributes] source, with the ids as the sales write them."
+    return joined, [Problem(check="attributes", level="note", found=found, fix=fix, count=len(bare))]
+
+
+def write_series(draft: Snapshot, stored: pd.DataFrame | None, series: pd.DataFrame) -> Snapshot:
+    rules = draft.commit.rules
+    changed, whole = series, True
+    if stored is not None and list(stored.columns) == list(series.columns):
+        differs = (series[: len(stored)] != stored).any(axis=1).reindex(series.index, fill_value=True)
+        whole = bool(differs.any()) and draft.is_deep(SERIES_TABLE)
+        changed = series if whole else series[differs]
+    if len(changed):
+        draft.write(
+            SERIES_TABLE, pa.Table.from_pandas(changed.sort_values(SERIES), preserve_index=False), PARTITION_SERIES
+        )
+        draft = draft.amended({SERIES_TABLE: whole})
+    places = Calendar(rules.country, rules.region).places(series).drop_duplicates()
+    return draft.amended(
+        starts=dict(sorted(series[FIRST].value_counts().to_dict().items())),
+        places=tuple(sorted(places.itertuples(index=False, name=None))),
+    )

@@ -1,0 +1,71 @@
+"""Where a cell lives: days count from 1970 and are cut into blocks, and series are spread by a hash of their keys."""
+
+from collections.abc import Iterable, Sequence
+from datetime import date, timedelta
+
+import numpy as np
+import pandas as pd
+import pyarrow.compute as pc
+
+from deepglo_core.data.cells import Axis, Ints
+
+SERIES, DAY = "__series", "__day"
+BLOCK_DAYS = 32
+PARTITION_SERIES = 8192
+_EPOCH = date(1970, 1, 1)
+_IDS = 2**63
+
+AXIS = Axis(pd.Timestamp(_EPOCH).as_unit("us"), pd.offsets.Day())
+
+Span = tuple[int, int]
+"""A first and a last day."""
+
+
+def day_of(moment: date) -> int:
+    return moment.toordinal() - _EPOCH.toordinal()
+
+
+def date_of(day: int) -> date:
+    return _EPOCH + timedelta(int(day))
+
+
+def days_of(dates: "pd.Series[pd.Timestamp]") -> Ints:
+    return dates.to_numpy("datetime64[D]").astype(np.int64)
+
+
+def spans_of(days: Iterable[int]) -> list[Span]:
+    """The runs of consecutive days."""
+    ordered = np.unique(np.fromiter(days, np.int64))
+    runs = np.split(ordered, np.flatnonzero(np.diff(ordered) > 1) + 1)
+    return [(int(run[0]), int(run[-1])) for run in runs if len(run)]
+
+
+def blocks_between(first: int, last: int) -> range:
+    return range(first // BLOCK_DAYS, last // BLOCK_DAYS + 1)
+
+
+def block_span(block: int) -> Span:
+    return block * BLOCK_DAYS, (block + 1) * BLOCK_DAYS - 1
+
+
+def series_ids(table: pd.DataFrame, keys: Sequence[str]) -> Ints:
+    """A 63-bit hash of each row's keys, which any worker can work out alone. With no keys, 0."""
+    if not keys:
+        return np.zeros(len(table), np.int64)
+    return (pd.util.hash_pandas_object(table[list(keys)], index=False).to_numpy() >> 1).astype(np.int64)
+
+
+def in_partition(partition: int, partitions: int) -> pc.Expression:
+    low, high = partition * _IDS // partitions, (partition + 1) * _IDS // partitions - 1
+    return (pc.field(SERIES) >= low) & (pc.field(SERIES) <= high)
+
+
+def in_span(span: Span) -> pc.Expression:
+    return (pc.field(DAY) >= span[0]) & (pc.field(DAY) <= span[1])
+
+
+def partitions_for(series: int, current: int | None) -> int:
+    """A power of two, so that a new partition lies within one old one. It changes only once they have doubled."""
+    if current and series <= 2 * current * PARTITION_SERIES:
+        return current
+    return 1 << (max(series - 1, 0) // PARTITION_SERIES).bit_length()

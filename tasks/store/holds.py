@@ -1,0 +1,118 @@
+"""The store-days that arrived but are not to be trusted: too little, in other units, or cut off early.
+
+A day is judged against earlier days alone, so a later sale never changes the verdict, and a correction lifts it.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from deepglo_core.data.panel import Flags
+from deepglo_core.data.tally import Counts, Tally
+
+WEEKS, ENOUGH_WEEKS = 8, 3
+NOISE = 5
+"""A change counts when it is this many times the store's mean change from its usual."""
+TOO_LITTLE, SURGE, OTHER_UNITS, BEYOND_ANY_EVENT = 0.5, 1.8, 5, 20
+EARLY_MINUTES = 120
+
+
+@dataclass(frozen=True)
+class Holds:
+    """Each array is (stores, days)."""
+
+    volume: Flags
+    units: Flags
+    cut_off: Flags
+    surge: Flags
+    """Worth a note, but trusted."""
+    ratio: NDArray[np.float32]
+    """The volume over the usual volume."""
+
+    @property
+    def held(self) -> Flags:
+        return self.volume | self.units | self.cut_off
+
+
+def find_holds(stores: Tally, whole: Tally, holidays: Flags, accepted: Iterable[int]) -> Holds:
+    """`holidays` marks the days, and `accepted` lists the positions of days that were declared real."""
+    trading = stores["observed"] - stores["closed"]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        # As if every series had been open and had a value.
+        volume = np.where(trading > 0, stores["volume"] * stores["rows"] / trading, np.nan)
+        # The typical sale, without the largest, which may be an outlier.
+        size = (stores["log_volume"] - np.log(stores["largest"])) / (stores["sellers"] - 1)
+        size[stores["sellers"] < 2] = np.nan
+        usual = _usual(volume)
+        ratio = np.where(usual > 0, volume / usual, np.nan)
+    swing = np.log((ratio + 0.05) / 1.05)
+    resized = size - _usual(size)
+    unusual = _beyond_noise(swing) & (_usual(np.where(trading > 0, stores["sellers"], np.nan)) >= 2)
+    rows_arrived = stores["rows"] >= TOO_LITTLE * _usual(np.where(trading > 0, stores["rows"], np.nan))
+
+    festive = holidays | _shifted(holidays, 1) | np.append(holidays[1:], False)
+    festive = festive[: volume.shape[1]] | np.any([_shifted(ratio < 0.6, days) for days in (364, 365, 366)], axis=0)
+    event, promoted = _planned_days(whole)
+    boosted = festive | event | promoted
+
+    units = _beyond_noise(resized) & (np.abs(resized) >= np.log(OTHER_UNITS))
+    units &= np.where(resized > 0, ratio >= OTHER_UNITS, ratio <= 1 / OTHER_UNITS)
+    units &= ~boosted | (np.abs(resized) >= np.log(BEYOND_ANY_EVENT))
+    low = unusual & (ratio < TOO_LITTLE) & ~festive & ~(event & rows_arrived)
+    cut_off = np.zeros_like(low)
+    if stores["minute"].any():
+        closing = np.where(stores["minute"] > 0, stores["minute"], np.nan)
+        early = _usual(closing) - closing
+        cut_off = (early > EARLY_MINUTES) & _beyond_noise(early / EARLY_MINUTES, 0.8) & ~festive
+
+    for day in accepted:
+        # For as long as the usual lags behind, days like the accepted one are real too.
+        later = slice(day, day + 7 * WEEKS)
+        alike = (ratio[:, later] >= TOO_LITTLE * ratio[:, [day]]) & (ratio[:, later] <= ratio[:, [day]] / TOO_LITTLE)
+        for found in (low, units, cut_off):
+            found[:, later] &= ~(alike & found[:, [day]])
+    surge = unusual & (ratio > SURGE) & ~boosted & ~units
+    return Holds(low & ~units & ~cut_off, units, cut_off & ~units, surge, ratio.astype(np.float32))
+
+
+def _usual(values: Counts) -> Counts:
+    """The median of the same weekday in the weeks before, or NaN until there are enough."""
+    padded = np.pad(values.astype(np.float32), ((0, 0), (7 * WEEKS, 0)), constant_values=np.nan)
+    weeks = np.sort(sliding_window_view(padded, 7 * WEEKS, axis=1)[:, :-1, ::7])
+    count = np.isfinite(weeks).sum(axis=2, keepdims=True)
+    median = np.take_along_axis(weeks, count // 2, axis=2).astype(float)
+    return np.where(count >= ENOUGH_WEEKS, median, np.nan)[..., 0]
+
+
+def _beyond_noise(change: Counts, leniency: float = 1.0) -> Flags:
+    # Capped, so that a fault that lasts does not pass itself off as noise.
+    size = np.abs(change)
+    seen = _trailing_sum(np.isfinite(size))
+    noise = _trailing_sum(np.nan_to_num(size).clip(max=1)) / seen.clip(min=1)
+    return np.greater(size, leniency * NOISE * np.where(seen >= 7, noise, 0.15))
+
+
+def _trailing_sum(values: Counts | Flags) -> Counts:
+    totals = np.pad(np.cumsum(values, axis=1, dtype=float), ((0, 0), (7 * WEEKS + 1, 0)))
+    return totals[:, 7 * WEEKS : -1] - totals[:, : -7 * WEEKS - 1]
+
+
+def _shifted(flags: Flags, days: int) -> Flags:
+    shifted = np.zeros_like(flags)
+    shifted[..., days:] = flags[..., :-days]
+    return shifted
+
+
+def _planned_days(whole: Tally) -> tuple[Flags, Flags]:
+    """The days on which a known column marks a rare event for most rows, and those with more promoted than usual."""
+    event, promoted = (np.zeros(whole["rows"].shape, dtype=bool) for _ in range(2))
+    seen = _trailing_sum(whole["rows"] > 0).clip(min=1)
+    for measure in (name for name in whole.measures if name.startswith("marked:")):
+        share = whole[measure] / whole["rows"].clip(min=1)
+        usual = _trailing_sum(share) / seen
+        event |= (share > 0.5) & (usual < 0.25)
+        promoted |= share > usual + 0.2
+    return event, promoted

@@ -1,0 +1,76 @@
+"""Reading one partition's series, cells and plan."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from deepglo.tasks.store.cell_rows import QUARANTINED, SHOWN, cell_schema, conform, sales_table
+from deepglo.tasks.store.commit import PlanPart
+from deepglo.tasks.store.grid import DAY, SERIES, blocks_between, in_partition, in_span
+from deepglo.tasks.store.snapshot import Snapshot, read_layer
+from deepglo_core.data.cells import DEMAND, Cells, Ints
+from deepglo_core.data.plan import FROM, TO, blanks_to_gaps, stack_plans
+
+SERIES_TABLE, FIRST = "series", "__first"
+
+
+@dataclass(frozen=True)
+class Partition:
+    snapshot: Snapshot
+    number: int
+    series: pd.DataFrame
+    ids: Ints
+    first: Ints
+
+    @classmethod
+    def open(cls, snapshot: Snapshot, number: int, started_by: int | None = None) -> "Partition":
+        """`started_by` leaves out the series whose first row is later."""
+        table = snapshot.latest(SERIES_TABLE, SERIES, in_partition(number, snapshot.commit.partitions))
+        assert table is not None
+        if started_by is not None:
+            table = table[table[FIRST] <= started_by]
+        table = table.sort_values(list(snapshot.commit.rules.keys), ignore_index=True)
+        ids, first = table.pop(SERIES).to_numpy(), table.pop(FIRST).to_numpy(np.int64)
+        return cls(snapshot, number, table, ids, first)
+
+    def cells(self, start: int, stop: int, columns: Sequence[str]) -> Cells:
+        text = self.snapshot.commit.text
+        cells = Cells.empty(len(self.ids), start, stop, {column: text.get(column, False) for column in columns})
+        whole = cell_schema(text)
+        schema = pa.schema([whole.field(column) for column in (SERIES, DAY, *columns)])
+        where = pc.field(SHOWN) & in_span((start, stop - 1))
+        ids = pd.Index(self.ids)
+        for block in blocks_between(start, stop - 1):
+            for layer in self.snapshot.layers(sales_table(block, self.number), where, schema.names):
+                rows = ids.get_indexer(layer[SERIES].to_numpy())
+                if (rows < 0).any():
+                    layer, rows = layer.filter(rows >= 0), rows[rows >= 0]
+                places = rows * (stop - start) + (layer[DAY].to_numpy() - start)
+                layer = conform(layer, schema)
+                for column in columns:
+                    cells.put(column, places, layer[column].to_pandas(use_threads=False))
+        if DEMAND in columns:
+            cells.values[DEMAND][cells.values[DEMAND] == QUARANTINED] = np.nan
+        return cells
+
+    def plan(self, start: int, stop: int) -> pd.DataFrame | None:
+        parts = [part for part in self.snapshot.commit.plans if part.span[0] < stop and part.span[1] >= start]
+        plans = [self._plan_rows(part, start, stop) for part in parts]
+        return stack_plans(plans, self.snapshot.commit.text) if plans else None
+
+    def _plan_rows(self, part: PlanPart, start: int, stop: int) -> pd.DataFrame:
+        commit = self.snapshot.commit
+        mine = in_partition(self.number, commit.partitions) | (pc.field(SERIES) < 0)
+        where = mine & (pc.field(FROM) < stop) & (pc.field(FROM) <= part.span[1]) & (pc.field(TO) >= start)
+        rows: pd.DataFrame = read_layer(self.snapshot.path(part.table, part.commit), where).to_pandas(use_threads=False)
+        rows[TO] = rows[TO].clip(upper=part.span[1])
+        # Since this part was written, a column may have changed its kind, and an attribute may have been dropped.
+        values = [c for c in part.columns if commit.text.get(c) == isinstance(rows[c].dtype, pd.CategoricalDtype)]
+        scopes = [c for c in rows.columns if c not in (SERIES, FROM, TO, *part.columns)]
+        rows = rows[(rows[[c for c in scopes if c not in self.series]] == "").all(axis=1)]
+        rows = rows[[*(c for c in scopes if c in self.series), FROM, TO, *values]]
+        return blanks_to_gaps(rows, values, commit.rules.roles.price, part.unpriced if part.complete else None)

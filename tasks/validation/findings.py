@@ -1,0 +1,141 @@
+"""The problems that show across rows: of stores, of series, and of the source as a whole."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+
+from deepglo.tasks.reports.wording import counted, listed
+from deepglo.tasks.store.commit import Commit
+from deepglo.tasks.store.grid import date_of
+from deepglo.tasks.store.history import Arrivals
+from deepglo.tasks.validation.inspection import Found, Inspection
+from deepglo.tasks.validation.report import Level, Problem
+from deepglo.tasks.validation.suites import expect, run_suite
+from deepglo_core.data.tally import WHOLE_SOURCE
+
+SHORT_HISTORY = 28
+_NAMED_STORES = 5
+_UNKNOWN = "Such days are unknown to the model, not zero."
+
+
+def store_problems(arrivals: Arrivals, inspections: Sequence[Inspection], since: int) -> Iterator[Problem]:
+    meaning, holds = arrivals.meaning, arrivals.holds
+    column = meaning.store or None
+    silent = sorted({row for found in inspections for row in found.stores.index[found.stores["silent"] > 0]})
+    if silent and meaning.reported[:, -1].any():
+        names = [f'"{meaning.stores[row]}"' for row in silent[:_NAMED_STORES]]
+        names += [f"{len(silent) - len(names):,} more"] if len(silent) > len(names) else []
+        yield Problem(
+            check="silent_store",
+            level="quarantine",
+            found=f"no sales arrived on {date_of(meaning.as_of)} for {listed(names)}",
+            fix=f"{_UNKNOWN} Their series are still forecast, and the next run takes in a late file.",
+            column=column,
+            value=meaning.stores[silent[0]],
+            count=len(silent),
+        )
+    start = max(since - meaning.first, 0)
+    kinds: list[tuple[str, Level, str]] = [
+        ("volume", "quarantine", "too little arrived"),
+        ("units", "quarantine", "the quantities look to be in other units"),
+        ("cut_off", "quarantine", "the timestamps stop hours early"),
+        ("surge", "note", "far more arrived than usual"),
+    ]
+    for check, level, what in kinds:
+        days, stores = np.nonzero(getattr(holds, check)[:, start:].T)
+        if len(days):
+            day, store = start + days[-1], stores[-1]
+            where = "" if meaning.store == WHOLE_SOURCE else f' for "{meaning.stores[store]}"'
+            others = f" ({len(days):,} days like this)" if len(days) > 1 else ""
+            yield Problem(
+                check=check,
+                level=level,
+                found=f"{what}{where} on {date_of(meaning.first + day)}, with "
+                f"{holds.ratio[store, day]:,.0%} of the usual volume{others}",
+                fix="Check that no rows were sent twice." if level == "note" else f"{_UNKNOWN} Send them again.",
+                column=column,
+                value=meaning.stores[store] or None,
+                count=len(days),
+            )
+
+
+def series_problems(inspections: Sequence[Inspection], demand: str | None) -> Iterator[Problem]:
+    outliers = sum((inspection.outliers for inspection in inspections), Found())
+    if case := outliers.first:
+        yield Problem(
+            check="outlier",
+            level="quarantine",
+            found=f"{case.value:,.10g} for {case.series} on {case.day} is far beyond its other days "
+            f"({counted(outliers.count, 'day')} like this)",
+            fix=f"{_UNKNOWN} If such sales are real, raise [validation] outlier_ratio.",
+            column=demand,
+            value=f"{case.value:.10g}",
+            count=outliers.count,
+        )
+    blanks = sum((inspection.blanks for inspection in inspections), Found())
+    if case := blanks.first:
+        found = f"no value on {case.day} for {counted(blanks.count, 'series', 'series')}, such as {case.series}"
+        yield Problem(check="blank_demand", level="note", found=found, fix=_UNKNOWN, column=demand, count=blanks.count)
+    for column in inspections[0].gaps:
+        gaps = sum((inspection.gaps[column] for inspection in inspections), Found())
+        if case := gaps.first:
+            yield Problem(
+                check="plan_gaps",
+                level="note",
+                found=f"the plan has no value for {counted(gaps.count, 'series-day')} of the horizon, "
+                f"the first for {case.series} on {case.day}",
+                fix="They take the last regular price, no promotion or event, and the store's usual opening days.",
+                column=column,
+                count=gaps.count,
+            )
+
+
+def source_problems(arrivals: Arrivals, commit: Commit) -> Iterator[Problem]:
+    meaning = arrivals.meaning
+    for column in meaning.leaking:
+        use = "only the plan's values are used" if column in meaning.roles.known else "it is taken as `past`"
+        found = f"it is filled only on days with a sale, which gives the answer away, so {use}"
+        fix = "Move it from `known` to `past`, or give its value for every day."
+        yield Problem(check="leak", level="note", found=found, fix=fix, column=column)
+    if commit.observed[0][0] < meaning.first:
+        found = f"A few rows are dated {date_of(commit.observed[0][0])}, long before the rest, and are left out"
+        yield Problem(check="stray_dates", level="note", found=found, fix="Check the year.")
+    if (days := meaning.as_of - meaning.first + 1) < SHORT_HISTORY:
+        found = (
+            f"There {'is' if days == 1 else 'are'} only {counted(days, 'day')} of history, too few for a good forecast"
+        )
+        yield Problem(check="short_history", level="note", found=found, fix="Add older sales if you have them.")
+    if frequency := _coarse_frequency(arrivals):
+        yield Problem(
+            check="frequency",
+            level="refuse",
+            found=f"The sales are {frequency}, and deepglo forecasts daily sales",
+            fix="Export one row a day, or use `deepglo_core` from Python, which takes other frequencies. If you "
+            "really trade on those days alone, pass `--accept frequency`.",
+            value=frequency,
+        )
+
+
+def schema_problems(commit: Commit) -> Iterator[Problem]:
+    """The covariates that the settings name, and that no source has."""
+    present = pd.DataFrame(columns=["", *sorted({*commit.delivered, *commit.planned})])
+    columns = list(commit.text)
+    for failure in run_suite(present, [expect("column_to_exist", column=column) for column in columns]):
+        found = "it is named in `known` or `past`, but neither the sales nor the plan have it"
+        fix = "Correct its name in deepglo.toml, or add it to the source."
+        yield Problem(check="schema", level="refuse", found=found, fix=fix, column=columns[failure.position])
+
+
+def _coarse_frequency(arrivals: Arrivals) -> str | None:
+    """Judged by the days with a sale, so that weekly totals padded with zeros are seen for what they are."""
+    stores, days = np.nonzero(arrivals.stores["sellers"])
+    gaps = np.diff(days)[np.diff(stores) == 0]
+    steps = {
+        "weekly": (gaps % 7 == 0) & (gaps < 28),
+        "monthly": (gaps >= 28) & (gaps <= 35),
+        "less than monthly": gaps > 58,
+    }
+    if len(gaps) < 2:
+        return None
+    return next((name for name, fits in steps.items() if fits.mean() >= 0.8), None)
