@@ -1,12 +1,11 @@
 """TCN-MF's training: loadings, a basis, and a network that forecasts the basis and regularises it.
 
 The loss is the mean squared error of `loadings @ basis`, plus λ times that of the network's one-step forecast of the
-basis. Large loadings and a small basis would make the second term vanish, so each column of loadings is held at a
-mean square of 1 / rank. Both errors are then in the same units, and λ means the same on every panel.
+basis. Large or nearly parallel loadings would shrink the second term for nothing, so their columns are held orthogonal,
+with a mean square of 1 / rank. Both errors are then in the same units, and λ means the same on every panel.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -20,18 +19,9 @@ CHUNK = 2048
 """Series or days at a time, which bounds the memory of the solves."""
 LOADING_PENALTY = 0.02
 """In days of evidence: enough to settle the loadings of a series that has fewer days than the rank."""
-FIRST_SWEEPS = 2
 
 DaySums = tuple[Tensor, Tensor]
 """What the series say about each day's column of the basis: (days, rank, rank) and (days, rank). They add up."""
-
-
-@dataclass(frozen=True)
-class Factors:
-    loadings: Tensor
-    """(series, rank)"""
-    basis: Tensor
-    """(rank, days)"""
 
 
 def solve_loadings(values: Tensor, observed: Tensor, basis: Tensor) -> Tensor:
@@ -99,7 +89,7 @@ def basis_network(options: PaperOptions, linear: bool) -> Network:
 
 
 def factorise(
-    values: Tensor, observed: Tensor, options: PaperOptions, linear: bool, device: str, progress: Callable[[int], None]
+    values: Tensor, observed: Tensor, options: PaperOptions, linear: bool, device: str, advance: Callable[[], None]
 ) -> tuple[Tensor, Network, Curve]:
     """The loadings and the network for `values` (series, days), whose mean square should be about 1.
 
@@ -107,42 +97,39 @@ def factorise(
     """
     generator = torch.Generator().manual_seed(options.seed)
     network = basis_network(options, linear).init_leveled(1, signed=True).jitter(generator)
-    factors = _principal_factors(values, options.rank)
-    for _ in range(FIRST_SWEEPS):
-        factors = _sweep(values, observed, factors.basis, options, lambda basis: basis)
+    loadings, basis = _sweep(values, observed, _principal_basis(values, options.rank), options, None)
     curve: Curve = []
     for turn in range(options.rounds):
         done, until = (options.steps * part // options.rounds for part in (turn, turn + 1))
         if linear:
-            _fit_autoregression(network, factors.basis)
+            _fit_autoregression(network, basis)
         elif until > done:
-            report = lambda step, done=done: progress(done + step)  # noqa: E731
-            losses = train(network.to(device), _objective(factors.basis), until - done, options, generator, report)
+            losses = train(network.to(device), _objective(basis), until - done, options, generator, advance)
             curve += [(done + step, loss) for step, loss in losses]
             network.cpu()
-        factors = _sweep(values, observed, factors.basis, options, lambda basis: _more_predictable(network, basis))
-    return factors.loadings, network.requires_grad_(False), curve
+        loadings, basis = _sweep(values, observed, basis, options, network)
+    return loadings, network.requires_grad_(False), curve
 
 
-def _principal_factors(values: Tensor, rank: int) -> Factors:
-    left, strengths, right = torch.linalg.svd(values, full_matrices=False)
-    rank = min(rank, len(strengths))
-    scale = (len(values) / rank) ** 0.5
+def _principal_basis(values: Tensor, rank: int) -> Tensor:
+    _, strengths, right = torch.linalg.svd(values, full_matrices=False)
+    basis = (strengths[:, None] * right)[:rank]
     # A row's sign is arbitrary; fixing it keeps a fit the same from one machine to the next.
-    signs = torch.where(right[:rank].sum(1) < 0, -1.0, 1.0)
-    return Factors(left[:, :rank] * signs * scale, (signs * strengths[:rank] / scale)[:, None] * right[:rank])
+    return basis.where(basis.sum(1, keepdim=True) >= 0, -basis) * (len(basis) / len(values)) ** 0.5
 
 
 def _sweep(
-    values: Tensor, observed: Tensor, basis: Tensor, options: PaperOptions, prior: Callable[[Tensor], Tensor]
-) -> Factors:
-    """Solve for the loadings, then for the basis, which is pulled towards `prior(basis)`."""
-    loadings = solve_loadings(values, observed, basis)
-    size = (loadings.square().mean(0) * len(basis)).sqrt().clamp(min=1e-6)
-    loadings, basis = loadings / size, basis * size[:, None]
+    values: Tensor, observed: Tensor, basis: Tensor, options: PaperOptions, network: Network | None
+) -> tuple[Tensor, Tensor]:
+    """Solve for the loadings, then for the basis, which `network` regularises."""
+    # The orthogonal loadings whose product with the basis is nearest to that of the free ones (Procrustes).
+    products = solve_loadings(values, observed, basis).double() @ (basis.double() @ basis.double().T)
+    left, _, right = torch.linalg.svd(products, full_matrices=False)
+    loadings = (left @ right).float() * (len(values) / len(basis)) ** 0.5
+    prior = basis if network is None else _more_predictable(network, basis)
     penalty = 2 * basis_penalty(loadings, options)
-    solved = solve_ridge(*day_sums(values, observed, loadings), penalty, prior(basis).T.double())
-    return Factors(loadings, solved.T.float())
+    solved = solve_ridge(*day_sums(values, observed, loadings), penalty, prior.T.double())
+    return loadings, solved.T.float()
 
 
 def _more_predictable(network: Network, basis: Tensor) -> Tensor:
@@ -153,8 +140,11 @@ def _more_predictable(network: Network, basis: Tensor) -> Tensor:
     """
     gradients = []
     for rows in basis.split(BATCH // 4):
+        padding = rows[:, :1].expand(
+            -1, network.receptive_field
+        )  # A constant, or the first day would take its gradient.
         rows = rows.clone().requires_grad_()
-        inputs = last_days(rows, rows.shape[1] + network.receptive_field)[:, :-1, None]
+        inputs = torch.cat([padding, rows[:, :-1]], 1)[..., None]
         gradients += torch.autograd.grad((network(inputs)[..., 0] - rows).square().sum(), rows)
     return basis - torch.cat(gradients) / 4
 
@@ -162,8 +152,8 @@ def _more_predictable(network: Network, basis: Tensor) -> Tensor:
 def _objective(basis: Tensor) -> Objective:
     return Objective(
         inputs=lambda rows, days: at(basis, rows, days - 1)[..., None],
-        loss=lambda rows, days, outputs: (outputs[..., 0] - at(basis, rows, days)).square().mean(),
-        series=basis.shape[0],
+        loss=lambda rows, days, outputs: (outputs[..., 0] - at(basis, rows, days)).square().mean(1),
+        sizes=basis.abs().mean(1),
         days=basis.shape[1],
     )
 

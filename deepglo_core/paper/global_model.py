@@ -19,7 +19,7 @@ from deepglo_core.paper import factorise
 from deepglo_core.paper.networks import Network, last_days
 from deepglo_core.paper.options import PaperOptions
 from deepglo_core.paper.scaling import Roster, Scaled
-from deepglo_core.paper.training import Curve
+from deepglo_core.paper.training import Curve, step_counter
 from deepglo_core.parts.schema import Schema
 from deepglo_core.parts.windows import last_steps
 
@@ -39,6 +39,8 @@ class GlobalModel:
     """(roster, rank)"""
     basis_tcn: Network
     trained_through: pd.Timestamp
+    step: pd.Timedelta
+    """The mean time between dates, since months differ in length."""
     basis: Tensor
     """(rank, days): the days of training, then those rolled over."""
     foreseen: Tensor
@@ -52,18 +54,17 @@ class GlobalModel:
         values, observed = (cells[scaled.trained_rows >= 0] for cells in (scaled.values, scaled.observed))
         unit = float(values.double().square().mean().sqrt()) or 1.0
         values = values / unit
-
-        def progress(step: int) -> None:
-            runtime.progress(name, step, options.steps)
-
+        advance = step_counter(runtime.progress, name, options.steps)
         loadings, network, curve = factorise.factorise(
-            values, observed, options, name == "trmf", runtime.device, progress
+            values, observed, options, name == "trmf", runtime.device, advance
         )
         basis, foreseen = factorise.replay(network, values, observed, loadings, options)
         if not foreseen.isfinite().all():
             raise ModelError(f"Training {name} diverged: its basis is not finite. Lower `learning_rate` under [model].")
-        schema = Schema.of(panel)
-        return cls(name, horizon, options, schema, roster, unit, loadings, network, panel.as_of, basis, foreseen, curve)
+        schema, step = Schema.of(panel), (panel.dates[-1] - panel.dates[0]) / (len(panel.dates) - 1)
+        return cls(
+            name, horizon, options, schema, roster, unit, loadings, network, panel.as_of, step, basis, foreseen, curve
+        )
 
     @property
     def days_back(self) -> int:
@@ -125,6 +126,7 @@ class GlobalModel:
             "schema": self.schema.model_dump(mode="json"),
             "unit": self.unit,
             "trained_through": self.trained_through.isoformat(),
+            "step": self.step.isoformat(),
             "curve": self.curve,
         }
         factors = {"loadings": self.loadings, "basis": trained.basis, "foreseen": trained.foreseen}
@@ -144,6 +146,7 @@ class GlobalModel:
             loadings=tensors["loadings"],
             basis_tcn=factorise.basis_network(options, values["name"] == "trmf").restore(tensors),
             trained_through=pd.Timestamp(values["trained_through"]),
+            step=pd.Timedelta(values["step"]),
             basis=tensors["basis"],
             foreseen=tensors["foreseen"],
             curve=[(step, loss) for step, loss in values["curve"]],
@@ -154,7 +157,7 @@ class GlobalModel:
             raise ModelError(
                 f"{self.name} was trained through {self.trained_through}, so cannot forecast from {as_of}."
             )
-        return self.schema.history + (as_of - self.trained_through) // self.schema.step
+        return self.schema.history + round((as_of - self.trained_through) / self.step)
 
     def _day_sums(self, history: History, days: int, partition: int) -> factorise.DaySums:
         """Only the series of training have a say: the others' loadings come from the basis."""

@@ -18,8 +18,7 @@ from deepglo_core.paper.inputs import Inputs
 from deepglo_core.paper.networks import Network, at
 from deepglo_core.paper.options import PaperOptions
 from deepglo_core.paper.scaling import Roster, Scaled
-from deepglo_core.paper.training import Curve, Objective, held_out, train
-from deepglo_core.parts.losses import masked_mean
+from deepglo_core.paper.training import Curve, Objective, held_out, step_counter, train
 from deepglo_core.parts.schema import Schema
 from deepglo_core.parts.windows import trailing_mean
 
@@ -53,12 +52,9 @@ class LocalModel:
             network.init_plain(generator)
         else:
             network.init_leveled(2 if factors else 1, signed=options.normalise).jitter(generator)
-
-        def progress(step: int) -> None:
-            runtime.progress(name, step, options.steps)
-
+        advance = step_counter(runtime.progress, name, options.steps)
         objective = _objective(inputs, scaled, horizon if name == "dln" else None)
-        curve = train(network.to(runtime.device), objective, options.steps, options, generator, progress)
+        curve = train(network.to(runtime.device), objective, options.steps, options, generator, advance)
         return cls(name, horizon, options, schema, roster, network.cpu().requires_grad_(False), curve, factors)
 
     @property
@@ -129,10 +125,10 @@ def _network(name: str, channels: int, options: PaperOptions) -> Network:
 
 def _objective(inputs: Inputs, scaled: Scaled, level_days: int | None) -> Objective:
     """Absolute error one step ahead. With `level_days`, DLN's first TCN aims at the mean of that many coming days."""
-    series, history = scaled.values.shape
     # Until a series has been observed once, its input is a copy of its first value: the answer.
     weights = (scaled.observed & (scaled.observed.cumsum(1) > 1)).float()
-    typical = float(masked_mean(scaled.values.abs(), weights)) or 1.0
+    sizes = (scaled.values.abs() * weights).mean(1)
+    typical = float(sizes.mean()) or 1.0
     levels = scaled.values if level_days is None else _coming_mean(scaled.values, weights, level_days)
 
     def loss(rows: Tensor, days: Tensor, outputs: Tensor) -> Tensor:
@@ -140,9 +136,9 @@ def _objective(inputs: Inputs, scaled: Scaled, level_days: int | None) -> Object
         if level_days is not None:
             level, deviation = outputs.unbind(-1)
             errors = errors + (level.detach() + deviation - at(scaled.values, rows, days)).abs()
-        return masked_mean(errors, at(weights, rows, days)) / typical
+        return (errors * at(weights, rows, days)).mean(1) / typical
 
-    return Objective(inputs, loss, series, history)
+    return Objective(inputs, loss, sizes, weights.shape[1])
 
 
 def _coming_mean(values: Tensor, weights: Tensor, days: int) -> Tensor:

@@ -1,6 +1,7 @@
 """One-step-ahead training on mini-batches of windows, with early stopping."""
 
 import copy
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 
 from deepglo_core.errors import ModelError
+from deepglo_core.forecaster import Progress
 from deepglo_core.paper.networks import Network
 from deepglo_core.paper.options import PaperOptions
 
@@ -17,6 +19,7 @@ SPAN = 64
 """The days that carry a loss in each window."""
 VALIDATION_SERIES = 256
 CHECKS = 10
+WARM_UP = 0.1
 DIVERGED = 10
 """A validation loss this many times that of the untrained network, and of forecasting 0, is divergence."""
 
@@ -30,8 +33,9 @@ class Objective:
     inputs: Callable[[Tensor, Tensor], Tensor]
     """Gives (batch, steps, channels)."""
     loss: Callable[[Tensor, Tensor, Tensor], Tensor]
-    """Also takes the outputs. Forecasting 0 must cost about 1."""
-    series: int
+    """Also takes the outputs, and gives each window's loss. Forecasting 0 must cost about 1 on average."""
+    sizes: Tensor
+    """(series,): each series' typical magnitude."""
     days: int
 
 
@@ -40,13 +44,19 @@ def held_out(days: int) -> int:
     return min(days // 10, SPAN)
 
 
+def step_counter(progress: Progress, stage: str, steps: int) -> Callable[[], None]:
+    """A function that reports one more step at each call."""
+    done = itertools.count(1)
+    return lambda: progress(stage, next(done), steps)
+
+
 def train(
     network: Network,
     objective: Objective,
     steps: int,
     options: PaperOptions,
     generator: torch.Generator,
-    progress: Callable[[int], None],
+    advance: Callable[[], None],
 ) -> Curve:
     """Leave the network with its best weights on the held-out days, and return the losses there."""
     device = network.layers[0].weight.device
@@ -58,25 +68,30 @@ def train(
     tail = held_out(objective.days)
     end = objective.days - tail
     span = min(SPAN, end)
-    watched = torch.randperm(objective.series, generator=generator)[:VALIDATION_SERIES]
+    # A few large series make up most of a raw loss. Drawing them more often, at less weight, steadies its gradient.
+    odds = 0.1 + 0.9 * (objective.sizes / objective.sizes.mean()).nan_to_num(1)
+    watched = torch.randperm(len(objective.sizes), generator=generator)[:VALIDATION_SERIES]
 
     @torch.no_grad()
     def validation_loss() -> float:
-        return loss_on(watched, torch.full_like(watched, objective.days), tail or span).item()
+        return loss_on(watched, torch.full_like(watched, objective.days), tail or span).mean().item()
 
     optimiser = torch.optim.Adam(network.parameters(), options.learning_rate)
-    # The output's level is a product of the layers' gains, and only settles as the steps get small.
-    schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, 0.0, steps)
+    # The output's level is a product of the layers' gains. Full steps throw it off at first, and keep it from settling.
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimiser, lambda step: min((step + 1) / (WARM_UP * steps), 1 - step / steps)
+    )
     curve = [(0, validation_loss())]
     best = copy.deepcopy(network.state_dict())
     for step in range(1, steps + 1):
-        rows = torch.randint(objective.series, (BATCH,), generator=generator)
+        rows = torch.multinomial(odds, BATCH, replacement=True, generator=generator)
         ends = torch.randint(1, end + span, (BATCH,), generator=generator).clamp(span, end)
         optimiser.zero_grad()
-        loss_on(rows, ends, span).backward()
+        (loss_on(rows, ends, span) / odds[rows]).mean().backward()
+        torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)  # One spike can kill every ReLU.
         optimiser.step()
         schedule.step()
-        progress(step)
+        advance()
         if step % math.ceil(steps / CHECKS) == 0 or step == steps:
             loss = validation_loss()
             if not math.isfinite(loss) or (step == steps and loss > DIVERGED * max(curve[0][1], 1)):
