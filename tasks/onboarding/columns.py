@@ -42,7 +42,7 @@ def is_spelled_date(text: str) -> bool:
     return not is_number(text) and is_date(text)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Column:
     name: str
     cells: pa.Array

@@ -58,11 +58,11 @@ def _days_without_sales(table: pd.DataFrame, sales: SalesSettings) -> int:
 
 
 def _gives_sales_away(table: pd.DataFrame, name: str, unsold_days: int) -> bool:
-    if unsold_days < max(1, 0.02 * len(table)):
+    if unsold_days < max(3, 0.02 * len(table)):
         return False
     filled = table[name].notna().to_numpy()
     if names.PRICE(name) or names.DISCOUNT(name):
         filled = filled & (table[name] != 0).to_numpy()
     demand = table[DEMAND].to_numpy()
-    with_sale = np.sum(filled & (demand > 0)) / max(1, np.sum(demand > 0))
+    with_sale = np.count_nonzero(filled & (demand > 0)) / (np.count_nonzero(demand > 0) or 1)
     return bool(np.sum(filled & (demand == 0)) / unsold_days < 0.1 * with_sale)

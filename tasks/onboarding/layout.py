@@ -4,11 +4,10 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-import pandas as pd
-
 from deepglo.tasks.errors import SettingsError
 from deepglo.tasks.onboarding import names
 from deepglo.tasks.onboarding.columns import MOSTLY, Column, is_date
+from deepglo.tasks.onboarding.keys import find_keys, share_repeated
 from deepglo.tasks.onboarding.sample import Sample
 from deepglo.tasks.settings.messages import nearest
 from deepglo.tasks.sources.header import fold
@@ -37,7 +36,7 @@ def find_layout(sample: Sample, hints: Hints) -> dict[str, object]:
     if sample.date_headers:
         if hints.date or hints.demand or hints.count_rows:
             raise SettingsError(f"{sample.delivery.name} has dates as columns, so of the flags only --key applies.")
-        keys = _named(sample, hints.keys) or _keys(sample, list(sample.columns.values()), None)
+        keys = _named(sample, hints.keys) or find_keys(list(sample.columns.values()), None)
         return {"keys": _or_ask(sample, keys), "dates_as_columns": True, "store": _store(keys)}
 
     date = _named(sample, [hints.date])[0] if hints.date else _date(sample, hints)
@@ -52,9 +51,9 @@ def find_layout(sample: Sample, hints: Hints) -> dict[str, object]:
     if not demand and not hints.count_rows:
         demand = [_demand(sample, [column for column in free if column.name not in keys])]
     if not hints.keys:
-        keys = _keys(sample, [column for column in free if column.name not in demand], sample.columns[date])
+        keys = find_keys([column for column in free if column.name not in demand], sample.columns[date])
     store = _store(keys)
-    as_columns = len(demand) > 1 or (bool(demand) and not keys and not _repeats(sample.columns[date], []))
+    as_columns = len(demand) > 1 or (bool(demand) and not keys and not share_repeated(sample.columns[date], []))
     if as_columns:
         keys += new_keys or [PRODUCT_KEY if not _matches(sample, PRODUCT_KEY) else f"{PRODUCT_KEY}_column"]
     return {
@@ -95,8 +94,8 @@ def _date(sample: Sample, hints: Hints) -> str:
 
 
 def _demand(sample: Sample, free: list[Column]) -> str:
-    others = (names.ID, names.NOT_DEMAND, names.is_covariate, names.STORE.exactly, names.ITEM.exactly)
-    others += (names.RECEIPT.exactly, names.CALENDAR.exactly)
+    exact_others = (meaning.exactly for meaning in (names.STORE, names.ITEM, names.RECEIPT, names.CALENDAR))
+    others = (names.ID, names.NOT_DEMAND, names.is_covariate, *exact_others)
     possible = [column for column in free if not any(meaning(column.name) for meaning in others)]
     numeric = [column.name for column in possible if column.holds_numbers]
     # A quantity column whose cells cannot be read must be reported, not passed over for the turnover beside it.
@@ -106,60 +105,6 @@ def _demand(sample: Sample, free: list[Column]) -> str:
         return best[0]
     fix = "Pass --demand COLUMN, once for each if products are columns, or --count-rows if each row is one unit sold."
     raise _ask(sample, "which column is the quantity sold", f"{fix} {_listing(sample)}")
-
-
-def _keys(sample: Sample, free: list[Column], date: Column | None) -> list[str]:
-    """Those named like a store and an item, and any more that it takes to tell one day's rows apart."""
-    free = [column for column in free if len(column.values) and not names.is_covariate(column.name)]
-    labels = [
-        column
-        for column in free
-        if (not column.holds_numbers or names.ID(column.name) or names.is_familiar(column.name))
-        and not any(meaning(column.name) for meaning in (names.RECEIPT, names.CALENDAR, names.TURNOVER.exactly))
-        and not names.QUANTITY.exactly(column.name)
-        and not _numbers_the_rows(column, date)
-    ]
-    keys = [*_best(labels, names.STORE), *(_best(labels, names.ITEM) or _best(labels, names.SERIES))]
-    keys = list({column.name: column for column in keys}.values())
-    rest = [column for column in labels if column.name not in {key.name for key in keys}]
-    completed = list(keys)
-    while rest and _repeats(date, completed):
-        best = min(rest, key=lambda column: (_repeats(date, [*completed, column]), names.DESCRIPTIVE(column.name)))
-        if _repeats(date, [*completed, best]) > _repeats(date, completed) * 0.9:
-            break
-        completed.append(best)
-        rest = [column for column in rest if column is not best]
-    if _repeats(date, completed) < 0.01 and (_repeats(date, keys) > 0.2 or not keys):
-        keys = completed or (labels[:1] if len(labels) == 1 else [])
-    elif rest + completed and not any(names.ITEM(key.name) or names.SERIES(key.name) for key in keys):
-        # Transaction lines with no column named like an item: only a sole candidate is safe to take.
-        unnamed = [column for column in labels if column.name not in {key.name for key in keys}]
-        if len(unnamed) > 1 and _repeats(date, keys) > 0.2:
-            return []
-        keys += unnamed if _repeats(date, keys) > 0.2 else []
-    return [name for name in sample.columns if name in {key.name for key in keys}]
-
-
-def _best(columns: list[Column], meaning: names.Meaning) -> list[Column]:
-    """A code before a name, since names get edited."""
-    matching = [column for column in columns if meaning.exactly(column.name)] or [
-        column for column in columns if meaning is not names.SERIES and meaning(column.name)
-    ]
-    ranked = sorted(matching, key=lambda column: (names.ID(column.name), len(column.values)), reverse=True)
-    return ranked[:1]
-
-
-def _numbers_the_rows(column: Column, date: Column | None) -> bool:
-    return date is not None and len(date.values) > 1 and len(column.values) == len(column.text) > 20
-
-
-def _repeats(date: Column | None, keys: list[Column]) -> float:
-    """The share of rows that have the date and keys of an earlier row."""
-    columns = [*keys, *([date] if date else [])]
-    if not columns:
-        return 1.0
-    codes = pd.DataFrame({column.name: column.text.codes for column in columns})
-    return float(codes[columns[-1].text != ""].duplicated().mean())
 
 
 def _store(keys: list[str]) -> str | None:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -44,12 +44,12 @@ def propose(source: str, root: Path, hints: Hints, query: str | None = None) -> 
     sample = _sample(source, root, hints, query)
     layout = find_layout(sample, hints)
     provisional = _settings({"source": source, **layout}).sales
-    taken = {*provisional.keys, provisional.date, provisional.time, provisional.demand, *provisional.products}
+    taken = {*provisional.keys, layout.get("date"), provisional.time, provisional.demand, *provisional.products}
     free = [column for name, column in sample.columns.items() if name not in taken]
     # Beside dates as columns, one value would have to stand for all of them.
     kinds = {} if sample.date_headers else covariates.candidates(free)
     dates = Column("header", pa.array(sample.date_headers)) if sample.date_headers else sample.columns[provisional.date]
-    quantities = sample.date_headers or provisional.products or filter(None, [layout["demand"]])
+    quantities = sample.date_headers or provisional.products or filter(None, [layout.get("demand")])
     numbers = [Column(str(name), sample.cells.columns[str(name)]) for name in (*quantities, *kinds)]
     head = sample.header.head
     sheets = Question("several sheets have the same columns", tuple(sample.rival_sheets))
@@ -67,7 +67,9 @@ def propose(source: str, root: Path, hints: Hints, query: str | None = None) -> 
     }
 
     trial = _settings({**sales, "known": list(kinds)})
-    rows = interpret_sales(sample.delivery, sample.cells, trial, kinds)
+    ignored = {column.name for column in free} - set(kinds)
+    read = {name: cells for name, cells in sample.cells.columns.items() if name not in ignored}
+    rows = interpret_sales(sample.delivery, replace(sample.cells, columns=read), trial, kinds)
     _check_readable(sample, rows)
     placed, telling = covariates.place(rows.table, trial.sales, kinds, sample.columns)
     sales |= placed | {"total_labels": _total_labels(rows.table, trial.sales) or None}

@@ -24,6 +24,8 @@ FILES = 40
 CELLS = 10_000_000
 ENCODING_BYTES = 32_000_000
 _CELLS_JUDGED = 60
+# What tills and spreadsheets write. A few accents fit dozens of rarer code pages just as well.
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "cp1252", "cp1250", "cp1251", "cp1253", "cp932", "cp949", "gb18030", "big5"]
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,8 @@ def take_sample(deliveries: list[Delivery], source: SourceSettings, named: Colle
     first = runs[0][0]
     cells = _join([cells for _, cells in runs], list(first.header.columns))
     date_headers = [name for name in cells.columns if first.dates_as_columns and is_date(name)]
-    columns = {name: Column(name, column) for name, column in cells.columns.items() if name not in set(date_headers)}
+    dated = set(date_headers)
+    columns = {name: Column(name, column) for name, column in cells.columns.items() if name not in dated}
     return Sample(first.delivery, encoding, first.header, first.rival_sheets, date_headers, cells, columns)
 
 
@@ -66,7 +69,7 @@ def _encoding(deliveries: list[Delivery]) -> str | None:
         starts.append(start if len(start) < size else start.rpartition(b"\n")[0])
     if not starts:
         return None
-    match = charset_normalizer.from_bytes(b"".join(starts)).best()
+    match = charset_normalizer.from_bytes(b"".join(starts), cp_isolation=_ENCODINGS).best()
     if match is None or match.encoding in ("ascii", "utf_8"):
         return "utf-8"
     # Several code pages often read the sample alike, and tomorrow's accents are likeliest to be in the commonest.

@@ -36,7 +36,8 @@ class Settings(Section):
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
         for setting, name in self.calendar.attribute_names.items():
-            if name not in self.sales.keys and (self.attributes is None or "/" in name):
+            is_key = name in self.sales.keys and setting != "timezone"
+            if not is_key and (self.attributes is None or "/" in name):
                 raise ValueError(self.calendar.complaint(setting, self.sales.keys))
         if self.plan and not self.sales.known:
             raise ValueError("[plan] gives future values of the columns in [sales] known, which lists none")

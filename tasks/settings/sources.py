@@ -27,11 +27,11 @@ class SourceSettings(Section):
     source: SecretUrl = Field(min_length=1, repr=False)
     query: str | None = None
     encoding: str = "utf-8"
-    separator: str | None = Field(None, pattern=r"^[\t !#-~]$")
+    separator: str | None = None
     sheet: str | None = None
     decimal: Literal[".", ","] | None = None
     date_order: DateOrder | None = None
-    date_format: str | None = Field(None, pattern="%")
+    date_format: str | None = Field(default=None, pattern="%")
 
     @field_validator("encoding")
     @classmethod
@@ -41,6 +41,13 @@ class SourceSettings(Section):
         except LookupError:
             raise ValueError(f'"{name}" is not a text encoding. Common ones are "utf-8" and "cp1252"') from None
         return codecs.lookup(name).name
+
+    @field_validator("separator")
+    @classmethod
+    def _is_one_character(cls, separator: str | None) -> str | None:
+        if separator is not None and not re.fullmatch(r"[\t !#-~]", separator):
+            raise ValueError('should be one character, such as ";", or "\\t" for a tab')
+        return separator
 
 
 class TableSettings(SourceSettings):
@@ -163,7 +170,7 @@ class CalendarSettings(Section):
             "region": f"a region of {self.country}",
         }[setting]
         hint = nearest(value, [*self.choices(setting), *columns])
-        return f'[calendar] {setting} = "{value}" is neither {kind} nor a key or attribute.{hint}'
+        return f'[calendar] {setting} = "{value}" is neither {kind} nor an attribute.{hint}'
 
     @model_validator(mode="after")
     def _region_has_a_country(self) -> Self:

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from deepglo.tasks.errors import SettingsError
@@ -62,7 +61,7 @@ def _read_one(delivery: Delivery, source: TableSettings, all_keys: tuple[str, ..
     keys = [key for key in all_keys if key in table]
     table = table[(table[keys] != "").all(axis=1)].drop_duplicates()
     if (repeated := table.duplicated(keys).to_numpy()).any():
-        row = table.index[np.argmax(repeated)]
+        row = table.index[repeated][0]
         series = ", ".join(f'{key} "{table.loc[row, key]}"' for key in keys)
         raise DataError(
             f"{delivery.name}, row {row:,}: {series} is described differently on an earlier row "

@@ -65,7 +65,7 @@ def _local_files(location: str, root: Path) -> Iterator[Path]:
         for name in glob.iglob(str(path.relative_to(fixed)), root_dir=fixed, recursive=True):  # noqa: PTH207
             match = fixed / name
             folders = [folder for folder in (match, *match.parents) if fixed in folder.parents]
-            if _is_finished(name) and not any(map(_is_output, folders)) and match.name != SETTINGS_FILE:
+            if _is_finished(name) and not any(map(_is_generated, folders)):
                 if match.is_dir():
                     yield from () if "**" in location else _folder_files(match)
                 elif not location.endswith("*") or is_data_file(name):
@@ -77,19 +77,18 @@ def _folder_files(folder: Path) -> Iterator[Path]:
         if not _is_finished(path.name):
             continue
         if path.is_dir():
-            if not (
-                _is_output(path) or (path / "pyvenv.cfg").exists() or folder.resolve().is_relative_to(path.resolve())
-            ):
-                yield from _folder_files(path)
+            leads_back_up = folder.resolve().is_relative_to(path.resolve())
+            yield from () if leads_back_up or _is_generated(path) else _folder_files(path)
         elif is_data_file(path.name):
             yield path
 
 
-def _is_output(folder: Path) -> bool:
-    """Whether a project's forecasts or a backtest's results are in it."""
+def _is_generated(folder: Path) -> bool:
+    """Whether it holds a project's forecasts, a backtest's results or a Python environment."""
     if folder.name == "forecasts" and any((folder.parent / sign).exists() for sign in (SETTINGS_FILE, "metrics.json")):
         return True
-    return (folder / "metrics.json").exists() and (folder / "forecasts").is_dir()
+    is_backtest = (folder / "metrics.json").exists() and (folder / "forecasts").is_dir()
+    return is_backtest or (folder / "pyvenv.cfg").exists()
 
 
 def _is_finished(relative_path: str) -> bool:
@@ -114,7 +113,9 @@ def _remote_files(source: str, url: str) -> list[Delivery]:
             and _is_finished(file.removeprefix(fixed))
             and (is_data_file(file) or (is_pattern and not path.endswith("*")))
         ]
-    except (ImportError, ValueError) as error:
+    except ImportError as error:
+        raise SettingsError(f"{redact(source)} needs another package: {scrub(str(error), source)}") from None
+    except ValueError as error:
         raise SettingsError(
             f"{redact(source)} cannot be opened: {scrub(str(error), source)}. A database URL also needs `query`."
         ) from None

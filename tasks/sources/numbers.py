@@ -19,6 +19,7 @@ FLAGS = {
 # A thousand and something, or one and a bit.
 AMBIGUOUS = re.compile(r"-?[1-9]\d{0,2}([.,])\d{3}")
 
+_TO_ASCII = {ord("−"): ord("-")} | {full_width: full_width - 0xFEE0 for full_width in range(0xFF01, 0xFF5F)}
 _CURRENCY = re.compile(r"^(-?) ?[$€£¥₹] ?| ?[$€£¥₹]$")
 _NEGATIVE = re.compile(r"\((.*)\)|(.*\d)-")
 _SPELLING = {
@@ -75,7 +76,7 @@ class NumberStyle:
 
 def bare_number(text: str) -> str:
     """Without a currency or percent sign, and with any minus in front."""
-    text = text.replace("−", "-").removesuffix("%").rstrip()
+    text = text.translate(_TO_ASCII).removesuffix("%").rstrip()
     if negative := _NEGATIVE.fullmatch(text):
         text = f"-{negative[1] or negative[2]}"
     return _CURRENCY.sub(r"\1", text)

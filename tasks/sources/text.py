@@ -33,6 +33,8 @@ def as_text(values: pa.Array) -> pa.Array:
     if pa.types.is_floating(values.type):
         # A column of whole-number ids turns to floats as soon as one is blank.
         return pa.array([spell_number(value) for value in values.to_pylist()], pa.string())
+    if values.type in (pa.binary(), pa.large_binary()) or pa.types.is_fixed_size_binary(values.type):
+        values = pa.array([(raw or b"").decode(errors="backslashreplace") for raw in values.to_pylist()], pa.string())
     text = values.cast(pa.string()).fill_null("")
     if pc.all(pc.string_is_ascii(text), min_count=0).as_py():
         return pc.utf8_trim(text, _PADDING)

@@ -18,6 +18,7 @@ _WORD = (
     r"|(?:gesamt|zwischen|end)(?:summe|ergebnis)|gesamt|insgesamt|ergebnis|razem|итого|всего|合计|总计|合計"
 )
 TOTAL = re.compile(rf"(?:{_WORD}) ?:?", re.IGNORECASE)
+_DIGIT = re.compile(r"\d")
 _MENTIONS_TOTAL = re.compile(rf"\b(?:{_WORD})\b", re.IGNORECASE)
 
 
@@ -34,8 +35,10 @@ def lines_to_ignore(cells: Cells, keys: Mapping[str, pd.Categorical], undated: M
 
     at = pa.array(suspects)
     text = {name: read_text(column.take(at)) for name, column in cells.columns.items()}
-    empty = np.logical_and.reduce([_where(column, lambda value: not value) for column in text.values()])
     labels = [column for name, column in text.items() if name in keys or name == sales.date]
+    # A row of units under the header has words in it, but no id, date or digit.
+    filled = [_where(column, bool) for column in labels] + [_where(column, _DIGIT.search) for column in text.values()]
+    empty = ~np.logical_or.reduce(filled)
     total = np.logical_or.reduce([_where(column, TOTAL.fullmatch) for column in labels])
     if sales.date in text:
         total |= _where(text[sales.date], _MENTIONS_TOTAL.search)

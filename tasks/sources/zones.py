@@ -74,10 +74,11 @@ def _on_the_clock(written: Moments, instants: Moments, zone: ZoneInfo) -> Moment
 
 
 def _zone_of_each_row(keys: pd.DataFrame, name: str, attributes: pd.DataFrame | None) -> "pd.Series[str]":
-    if name not in keys and attributes is not None:
-        shared = [key for key in keys if key in attributes]
-        keys = keys[shared].merge(attributes[[*shared, name]], on=shared, how="left")
-    return keys[name].astype(str).replace("", None)
+    shared = [key for key in keys if attributes is not None and key in attributes]
+    if attributes is None or not shared:
+        raise DataError(f"The time zones in `{name}` must be given for a key that is a column of the sales.")
+    zones = attributes[list(dict.fromkeys([*shared, name]))].drop_duplicates(shared)
+    return keys[shared].merge(zones, on=shared, how="left")[name].astype(str).replace("", None)
 
 
 def _zone(value: str, attribute: str) -> ZoneInfo:

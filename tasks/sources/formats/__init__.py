@@ -1,6 +1,6 @@
 """One module for each format. Its `read(delivery, source, find_header)` yields `Cells`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from deepglo.tasks.settings.sources import SourceSettings
 from deepglo.tasks.sources.cells import Cells, FindHeader
@@ -8,7 +8,10 @@ from deepglo.tasks.sources.files import suffixes
 from deepglo.tasks.sources.formats import delimited, parquet, workbook
 from deepglo.tasks.sources.rows import Delivery
 
-READERS = {suffix: module.read for module in (delimited, parquet, workbook) for suffix in module.SUFFIXES}
+Reader = Callable[[Delivery, SourceSettings, FindHeader], Iterator[Cells]]
+READERS: dict[str, Reader] = {
+    suffix: module.read for module in (delimited, parquet, workbook) for suffix in module.SUFFIXES
+}
 
 
 def is_data_file(name: str) -> bool:

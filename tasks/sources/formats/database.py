@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from datetime import date, datetime
+from contextlib import contextmanager, suppress
+from datetime import date
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -103,7 +104,7 @@ def _narrowed(
     probe = connection.execute(everything.limit(1))
     names, row = list(probe.keys()), probe.first()
     position = find_header([Head([names])]).columns[column]
-    day = sql.column(sql.quoted_name(names[position], quote=True))
+    day: sql.ColumnClause[Any] = sql.column(sql.quoted_name(names[position], quote=True))
     example = row[position] if row else None
     if isinstance(example, date):
         return everything.where(day >= first)
@@ -114,13 +115,8 @@ def _narrowed(
 
 def _array(values: Sequence[object]) -> pa.Array:
     kinds = set(map(type, values)) - {type(None)}
-    if kinds <= {float} or kinds in ({bool}, {date}, {str}):
-        return pa.array(values)
+    if kinds <= {int, float} or kinds in ({bool}, {date}, {str}, {Decimal}):
+        with suppress(OverflowError, pa.ArrowInvalid, pa.ArrowTypeError):
+            return pa.array(values)
     # Text keeps each timestamp's own offset, each digit of a long id, and whatever else SQLite let into the column.
-    return pa.array([_spell(value) for value in values], pa.string())
-
-
-def _spell(value: object) -> str | None:
-    if isinstance(value, datetime):
-        return value.isoformat()
-    return None if value is None else str(value)
+    return pa.array([None if value is None else str(value) for value in values], pa.string())

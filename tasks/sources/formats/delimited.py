@@ -137,7 +137,7 @@ class _Table:
                 raise self._open_quote(number)
             if not any(map(str.strip, cells)):
                 continue
-            if len(cells) < named or any(map(str.strip, cells[max(self.width, named) :])):
+            if not named <= len(cells) <= max(self.width, len(names)) or any(map(str.strip, cells[len(names) :])):
                 ragged[number] = self.separator.join(cells)[:200]
             numbers.append(number)
             for position, column in values.items():

@@ -1,12 +1,9 @@
 """Excel workbooks. Cells become text, since one column may mix numbers, dates and words."""
 
 import io
-import re
-import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from itertools import islice
-from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -17,12 +14,12 @@ from deepglo.tasks.settings.sources import SourceSettings
 from deepglo.tasks.sources import limits
 from deepglo.tasks.sources.cells import Cells, FindHeader, Head
 from deepglo.tasks.sources.files import damaged, open_unpacked
+from deepglo.tasks.sources.formats.workbook_size import check_size
 from deepglo.tasks.sources.rows import Delivery
 from deepglo.tasks.sources.text import spell_number
 from deepglo_core.errors import DataError
 
 SUFFIXES = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
-_FILLED_CELL = re.compile(rb"""\sr=["']([A-Za-z]{1,7})(\d{1,10})["'][^>/]*>""")
 _CELLS_PER_CHUNK = 1_000_000
 
 
@@ -33,7 +30,7 @@ def read(delivery: Delivery, source: SourceSettings, find_header: FindHeader) ->
         contents = io.BytesIO(file.read(limits.MAX_WORKBOOK_BYTES + 1))
         if not contents.getbuffer().nbytes:
             return
-        _check_size(delivery.name, contents)
+        check_size(delivery.name, contents)
     contents.seek(0)
     try:
         book = CalamineWorkbook.from_filelike(contents)
@@ -67,12 +64,13 @@ def _sheet_names(name: str, book: CalamineWorkbook, chosen: str | None) -> list[
     return [chosen]
 
 
-def _rows(sheet: CalamineSheet) -> Iterator[tuple[int, list[object]]]:
+def _rows(sheet: CalamineSheet) -> Iterator[tuple[int, Sequence[object]]]:
     """The rows that hold anything, with their numbers."""
     if sheet.start is not None:
-        for number, row in enumerate(sheet.iter_rows(preserve_errors=True), 1):
+        rows: Iterator[Sequence[object]] = sheet.iter_rows(preserve_errors=True)
+        for number, row in enumerate(rows, 1):
             if any(cell != "" for cell in row):
-                yield number, list(row)
+                yield number, row
 
 
 def _spell(cell: object, decimal: str | None) -> str:
@@ -81,29 +79,3 @@ def _spell(cell: object, decimal: str | None) -> str:
     if isinstance(cell, timedelta):
         return str(cell).partition(".")[0]
     return cell.value if isinstance(cell, CellError) else str(cell)
-
-
-def _check_size(name: str, contents: IO[bytes]) -> None:
-    """A sheet is loaded as one grid out to its furthest cell, so a tiny file can ask for any amount of memory."""
-    advice = "Delete any stray cells far from the table, or save the sheet as CSV."
-    with zipfile.ZipFile(contents) as archive:
-        if sum(member.file_size for member in archive.infolist()) > limits.MAX_WORKBOOK_BYTES:
-            raise DataError(f"{name} unpacks to over the limit of {limits.MAX_WORKBOOK_BYTES // 10**6} MB. {advice}")
-        for member in archive.namelist():
-            width = height = 0
-            with archive.open(member) as part:
-                tail = b""
-                while block := part.read(4_000_000):
-                    if cells := _FILLED_CELL.findall(tail + block):
-                        width = max(width, *map(_column_number, {letters for letters, _ in cells}))
-                        height = max(height, *map(int, {row for _, row in cells}))
-                    tail = block[-200:]
-                    if width * height > limits.MAX_SHEET_CELLS:
-                        raise DataError(
-                            f"{name} has a sheet of at least {height:,} rows by {width:,} columns, and the limit is "
-                            f"{limits.MAX_SHEET_CELLS:,} cells. {advice}"
-                        )
-
-
-def _column_number(letters: bytes) -> int:
-    return sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters.upper())))

@@ -1,0 +1,53 @@
+from datetime import date, datetime, time
+
+import openpyxl
+import pytest
+
+from deepglo.tasks.sources.rows import MINUTE, ROW
+from deepglo_core.errors import DataError
+from tests.reading import read
+
+HEADER = ["sku", "date", "units"]
+DAY = date(2024, 1, 1)
+
+
+def read_book(root, sheets, **sales):
+    book = openpyxl.Workbook()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(root / "sales.xlsx")
+    return read(root, source="sales.xlsx", **sales)
+
+
+def test_a_column_may_mix_numbers_dates_and_text(tmp_path):
+    rows = [HEADER, [7, DAY, 1.234], ["7", "02.01.2024", "1.234"], ["007", datetime(2024, 1, 3, 8, 5), "#DIV/0!"]]
+    found = read_book(tmp_path, {"Sales": rows}, decimal=",")
+    assert found.sales == [("7", "2024-01-01", 1.234), ("7", "2024-01-02", 1234), ("007", "2024-01-03", None)]
+    assert found.faults == [(4, "units", "#DIV/0!")]
+
+
+def test_the_table_is_found_on_any_sheet_and_rows_keep_their_numbers(tmp_path):
+    rows = [[], [], [None, "Report"], [None, *HEADER, "at"], [], [None, "A", DAY, 1, time(9, 30)]]
+    found = read_book(tmp_path, {"Notes": [["Read me"]], "Sales": rows, "More": [["x"]]}, time="at")
+    assert found.table[[ROW, MINUTE]].to_numpy().tolist() == [[6, 570]]
+
+
+def test_date_cells_may_head_the_columns(tmp_path):
+    found = read_book(tmp_path, {"Sales": [["sku", DAY], ["A", 3]]}, dates_as_columns=True)
+    assert found.sales == [("A", "2024-01-01", 3)]
+
+
+def test_two_sheets_of_sales_need_the_setting(tmp_path):
+    sheets = {"North": [HEADER, ["A", DAY, 1]], "South": [HEADER, ["A", DAY, 2]]}
+    with pytest.raises(DataError, match=r"North, South. Set `sheet`"):
+        read_book(tmp_path, sheets)
+    assert read_book(tmp_path, sheets, sheet="South").sales == [("A", "2024-01-01", 2)]
+
+
+@pytest.mark.parametrize(("name", "cause"), [("sales.xlsx", "damaged"), ("sales.xls", "Save it as .xlsx")])
+def test_what_is_no_workbook_is_refused(tmp_path, name, cause):
+    (tmp_path / name).write_text("sku,date,units\n")
+    with pytest.raises(DataError, match=cause):
+        read(tmp_path, source=".")

@@ -1,0 +1,65 @@
+import math
+
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from deepglo.tasks.sources.numbers import NumberStyle, read_numbers
+from tests.reading import read_csv
+
+
+def parse(text, decimal=None):
+    numbers, unreadable = read_numbers(pa.array([text]), NumberStyle(decimal))
+    return None if unreadable[0] else numbers[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "decimal", "number"),
+    [
+        ("1,234.5", None, 1234.5),
+        ("1.234", None, 1.234),
+        ("1,234", ".", 1234),
+        ("1,234", ",", 1.234),
+        ("1.234", ",", 1234),
+        ("1\u00a0234,5", ",", 1234.5),
+        ("1'234.5", None, 1234.5),
+        ("12,34,567", None, 1234567),
+        ("1.5E+03", None, 1500),
+        ("-$2.50", None, -2.5),
+        ("2,50 €", ",", 2.5),
+        ("(3)", None, -3),
+        ("3-", None, -3),
+        ("−3", None, -3),
+        ("15%", None, 0.15),
+        ("\uff12\uff0e\uff15", None, 2.5),
+    ],
+)
+def test_common_spellings_are_read(text, decimal, number):
+    assert parse(text, decimal) == number
+
+
+@pytest.mark.parametrize(
+    "text", ["12 pcs", "1,234", "1,5", "inf", "1e999", "#DIV/0!", "1_000", "1 2", "2²", "yes", "."]
+)
+def test_anything_else_is_unreadable(text):
+    assert parse(text) is None
+
+
+@pytest.mark.parametrize("text", ["", " ", "NA", "n/a", "NULL", "NaN", "-", None])
+def test_blanks_are_unknown_and_no_fault(text):
+    assert math.isnan(parse(text))
+
+
+@settings(max_examples=100, derandomize=True, deadline=None, database=None)
+@given(st.integers(-(10**11), 10**11), st.sampled_from([",.", " .", ".,", " ,"]))
+def test_a_number_is_read_back_under_its_own_mark_and_never_misread_under_the_other(cents, marks):
+    text = f"{cents / 100:,.2f}".translate(str.maketrans(",.", marks))
+    assert parse(text, marks[1]) == cents / 100
+    assert parse(text, "," if marks[1] == "." else ".") is None
+
+
+def test_a_point_among_semicolons_asks_for_the_setting(tmp_path):
+    found = read_csv(tmp_path, "sku;date;units\nA;2024-01-01;1.234\nA;2024-01-02;1.5\n")
+    assert [units for *_, units in found.sales] == [None, 1.5]
+    assert 'decimal = ","' in found.unreadable["expected"][0]
