@@ -5,6 +5,7 @@ basis. Large or nearly parallel loadings would shrink the second term for nothin
 with a mean square of 1 / rank. Both errors are then in the same units, and λ means the same on every panel.
 """
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -12,11 +13,12 @@ from torch import Tensor
 
 from deepglo_core.paper.networks import Network, at, last_days
 from deepglo_core.paper.options import PaperOptions
-from deepglo_core.paper.training import BATCH, Curve, Objective, train
+from deepglo_core.paper.training import Curve, Objective, train
 from deepglo_core.parts.ridge import normal_equations, solve_ridge
 
 CHUNK = 2048
 """Series or days at a time, which bounds the memory of the solves."""
+GRADIENT_ROWS = 8
 LOADING_PENALTY = 0.02
 """In days of evidence: enough to settle the loadings of a series that has fewer days than the rank."""
 
@@ -115,7 +117,7 @@ def _principal_basis(values: Tensor, rank: int) -> Tensor:
     _, strengths, right = torch.linalg.svd(values, full_matrices=False)
     basis = (strengths[:, None] * right)[:rank]
     # A row's sign is arbitrary; fixing it keeps a fit the same from one machine to the next.
-    return basis.where(basis.sum(1, keepdim=True) >= 0, -basis) * (len(basis) / len(values)) ** 0.5
+    return torch.where(basis.sum(1, keepdim=True) < 0, -basis, basis) * math.sqrt(len(basis) / len(values))
 
 
 def _sweep(
@@ -125,7 +127,7 @@ def _sweep(
     # The orthogonal loadings whose product with the basis is nearest to that of the free ones (Procrustes).
     products = solve_loadings(values, observed, basis).double() @ (basis.double() @ basis.double().T)
     left, _, right = torch.linalg.svd(products, full_matrices=False)
-    loadings = (left @ right).float() * (len(values) / len(basis)) ** 0.5
+    loadings = (left @ right).float() * math.sqrt(len(values) / len(basis))
     prior = basis if network is None else _more_predictable(network, basis)
     penalty = 2 * basis_penalty(loadings, options)
     solved = solve_ridge(*day_sums(values, observed, loadings), penalty, prior.T.double())
@@ -139,10 +141,9 @@ def _more_predictable(network: Network, basis: Tensor) -> Tensor:
     rest where the loss itself does.
     """
     gradients = []
-    for rows in basis.split(BATCH // 4):
-        padding = rows[:, :1].expand(
-            -1, network.receptive_field
-        )  # A constant, or the first day would take its gradient.
+    for rows in basis.split(GRADIENT_ROWS):
+        # The padding is a constant, or the first day would take all of its gradient.
+        padding = rows[:, :1].expand(-1, network.receptive_field)
         rows = rows.clone().requires_grad_()
         inputs = torch.cat([padding, rows[:, :-1]], 1)[..., None]
         gradients += torch.autograd.grad((network(inputs)[..., 0] - rows).square().sum(), rows)

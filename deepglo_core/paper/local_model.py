@@ -23,7 +23,6 @@ from deepglo_core.parts.schema import Schema
 from deepglo_core.parts.windows import trailing_mean
 
 PREDICT_BATCH = 128
-FACTORS = "factors."
 
 
 @dataclass(frozen=True)
@@ -89,7 +88,6 @@ class LocalModel:
         )
 
     def stored(self) -> Stored:
-        factors = self.factors.stored() if self.factors else Stored({}, {})
         values = {
             "name": self.name,
             "horizon": self.horizon,
@@ -97,16 +95,14 @@ class LocalModel:
             "schema": self.schema.model_dump(mode="json"),
             "channels": self.network.layers[0].in_features // self.options.kernel,
             "curve": self.curve,
-            "factors": factors.values,
         }
-        shared = {FACTORS + name: tensor for name, tensor in factors.tensors.items()}
-        return Stored(values, shared | self.roster.tensors() | self.network.state_dict())
+        own = Stored(values, self.roster.tensors() | self.network.state_dict())
+        return own.holding("factors", self.factors.stored()) if self.factors else own
 
     @classmethod
     def restore(cls, stored: Stored) -> LocalModel:
         values, tensors = stored.values, stored.tensors
         options = PaperOptions(**values["options"])
-        shared = {name.removeprefix(FACTORS): tensor for name, tensor in tensors.items() if name.startswith(FACTORS)}
         return cls(
             name=values["name"],
             horizon=values["horizon"],
@@ -115,7 +111,7 @@ class LocalModel:
             roster=Roster.restore(tensors, options.normalise),
             network=_network(values["name"], values["channels"], options).restore(tensors),
             curve=[(step, loss) for step, loss in values["curve"]],
-            factors=GlobalModel.restore(Stored(values["factors"], shared)) if shared else None,
+            factors=GlobalModel.restore(stored.part("factors")) if "factors" in values else None,
         )
 
 

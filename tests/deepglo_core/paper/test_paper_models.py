@@ -1,5 +1,4 @@
 import pickle
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -35,7 +34,8 @@ def matrix_history(demand, days=None, frequency="D", **known):
     dates = pd.date_range("2024-01-01", periods=demand.shape[1], freq=frequency)
     cells = pd.MultiIndex.from_product([[f"{i:03}" for i in range(len(demand))], dates], names=["id", "date"])
     frame = pd.DataFrame({name: values.ravel() for name, values in {"units": demand, **known}.items()}, cells)
-    columns = {"keys": ["id"], "date": "date", "demand": "units", "roles": Roles(known=tuple(known))}
+    roles = Roles(known=tuple(known), open="open" if "open" in known else None)
+    columns = {"keys": ["id"], "date": "date", "demand": "units", "roles": roles}
     return history_from_frame(frame.reset_index(), **columns, as_of=dates[:days][-1])
 
 
@@ -158,23 +158,14 @@ def test_a_given_first_stage_is_reused_only_if_it_is_the_one_wanted(history):
 
 @pytest.mark.parametrize("name", ["paper", "paper_global", "dln"])
 def test_unknown_and_closed_days_are_not_learnt_as_zero(name):
-    random = np.random.default_rng(0)
-    history = matrix_history(np.full((12, 100), 7.0))
-    panel = history.read(0, 100, HORIZON)
-    closed, unknown = random.random((2, 12, 100)) < 0.4
-    demand = np.where(unknown, np.nan, np.where(closed, 0, 7)).astype(np.float32)
-    gappy = replace(panel, demand=demand, can_sell=np.pad(~closed, [(0, 0), (0, HORIZON)], constant_values=True))
-
-    class Gappy:
-        as_of, step, length, series_count, partitions = history.as_of, history.step, 100, 12, 1
-
-        def read(self, partition, back, ahead):
-            return gappy
-
-    np.testing.assert_allclose(forecast(fit(name, Gappy(), steps=100, learning_rate=1e-2), Gappy()).mean, 7, rtol=0.1)
+    closed, unknown = np.random.default_rng(0).random((2, 12, 107)) < 0.4
+    closed[:, 99:] = unknown[:, 99:] = False
+    demand = np.where(unknown, np.nan, np.where(closed, 0, 7))
+    history = matrix_history(demand, 100, open=1.0 - closed)
+    np.testing.assert_allclose(forecast(fit(name, history, steps=100, learning_rate=1e-2), history).mean, 7, rtol=0.1)
 
 
-def test_an_unknown_day_carries_no_loss():
+def test_neither_an_unknown_day_nor_a_series_first_carries_a_loss():
     demand = np.tile([1.0, 5.0], (12, 54))
     history = matrix_history(demand, 100)
     model = fit("paper_local", history)
