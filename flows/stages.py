@@ -3,6 +3,8 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from datetime import UTC, date, datetime, timedelta
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 from uuid import UUID
@@ -12,6 +14,7 @@ from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State, TaskRun
 from prefect.context import FlowRunContext
+from prefect.utilities.annotations import opaque
 
 from deepglo.tasks.faults import is_transient
 from deepglo.tasks.progress import report_progress, watching
@@ -21,21 +24,40 @@ Result = TypeVar("Result")
 
 RETRY_DELAYS = [2.0, 10.0, 30.0]
 SECONDS_BETWEEN_UPDATES = 2.0
+AT_ONCE = timedelta(seconds=10)
+
+_qualifier: ContextVar[str] = ContextVar("qualifier", default="")
+
+
+class _Stage(Task[Parameters, Result]):
+    """Prefect links its arguments to the tasks that made them, but does not search inside them.
+
+    That search is slow, and fails on a pydantic model with a field named `keys`, as the settings have.
+    """
+
+    def __call__(self, *args: Any, **options: Any) -> Any:  # type: ignore[override]
+        return super().__call__(*map(opaque, args), **options)
 
 
 def stage(name: str) -> Callable[[Callable[Parameters, Result]], Task[Parameters, Result]]:
-    """Make a function a Prefect task that is never cached, retries transient faults, and shows on a terminal."""
+    """Make a function a Prefect task that is never cached, retries transient faults, and shows on a terminal.
+
+    Pass its arguments by position, and name its runs with `qualified`.
+    """
+
+    def run_name() -> str:
+        return f"{name} {_qualifier.get()}".strip()
 
     def decorate(function: Callable[Parameters, Result]) -> Task[Parameters, Result]:
         @wraps(function)
         def run(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
-            report_progress(name)
+            report_progress(run_name())
             return function(*args, **kwargs)
 
-        return Task(
+        return _Stage(
             run,
             name=name,
-            task_run_name=name,
+            task_run_name=run_name,
             cache_policy=NO_CACHE,
             persist_result=False,
             retries=len(RETRY_DELAYS),
@@ -44,6 +66,16 @@ def stage(name: str) -> Callable[[Callable[Parameters, Result]], Task[Parameters
         )
 
     return decorate
+
+
+@contextmanager
+def qualified(words: str) -> Iterator[None]:
+    """Add words to the names of the tasks inside, to tell apart the runs of one stage."""
+    token = _qualifier.set(f"{words} {_qualifier.get()}".strip())
+    try:
+        yield
+    finally:
+        _qualifier.reset(token)
 
 
 def _worth_retrying(task: Task[..., Any], run: TaskRun, state: State[Any]) -> bool:
@@ -57,6 +89,23 @@ def name_run(name: str) -> None:
         with get_client(sync_client=True) as client:
             client.update_flow_run(context.flow_run.id, name=name)
         context.flow_run.name = name
+
+
+def date_run(as_of: date) -> None:
+    """Put a business date in the flow run's name, unless it has one."""
+    context = FlowRunContext.get()
+    if context and context.flow and context.flow_run and context.flow_run.name == context.flow.name:
+        name_run(f"{context.flow.name} {as_of}")
+
+
+def scheduled_time() -> datetime | None:
+    """When this run was meant to start. None if someone asked for it there and then."""
+    context = FlowRunContext.get()
+    run = context.flow_run if context else None
+    if not (run and run.deployment_id and run.expected_start_time and run.created):
+        return None
+    on_demand = not run.auto_scheduled and abs(run.expected_start_time - run.created) < AT_ONCE
+    return None if on_demand else datetime.fromtimestamp(run.expected_start_time.timestamp(), UTC)
 
 
 @contextmanager

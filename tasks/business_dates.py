@@ -15,6 +15,11 @@ from deepglo.tasks.sources.zones import business_zone
 DAY = timedelta(days=1)
 
 
+def now() -> datetime:
+    """A night asks the clock only which dates are due, and whether to go on waiting."""
+    return datetime.now(UTC)
+
+
 @dataclass(frozen=True)
 class Due:
     as_of: date

@@ -17,6 +17,7 @@ from deepglo.tasks.errors import SettingsError
 from deepglo.tasks.forecasts.checks import check_values
 from deepglo.tasks.forecasts.summary import RECENT_DAYS, ForecastSummary
 from deepglo.tasks.settings.forecasting import ForecastSettings
+from deepglo.tasks.store import StoredHistory
 from deepglo_core.data.forecast import Forecast, quantile_column
 from deepglo_core.data.history import History
 from deepglo_core.data.panel import Panel
@@ -102,6 +103,8 @@ def _write_part(
 
 def _last_sales_dates(history: History, partition: int, panel: Panel) -> NDArray[np.datetime64]:
     """(series,): the last date on which demand was observed, 0 included. NaT if it never was."""
+    if isinstance(history, StoredHistory):
+        return history.last_observed(partition)
     observed = np.isfinite(panel.demand)
     last = panel.dates.to_numpy()[panel.history - 1 - observed[:, ::-1].argmax(1)]
     return np.where(observed.any(1), last, np.datetime64("NaT")).astype("datetime64[D]")

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from deepglo.tasks.records import Record
 from deepglo.tasks.settings import Settings
+from deepglo_core.data.meaning import all_roles
 from deepglo_core.settings import ModelSettings, Roles
 
 STAND_IN = "seasonal_naive"
@@ -38,7 +39,7 @@ class ModelCard(Record, frozen=True):
     history_days: int
     series: int
     horizon: int
-    keys: tuple[str, ...]
+    key_columns: tuple[str, ...]
     roles: Roles
     settings: ModelSettings
     gate: GateResult
@@ -49,11 +50,15 @@ class ModelCard(Record, frozen=True):
         """Why it cannot forecast what the settings ask for. Sizes and the seed matter only to the next training."""
         if settings.forecast.horizon > self.horizon:
             return f"`horizon` is {settings.forecast.horizon}, and it was trained for {self.horizon}."
-        trained: dict[str, Any] = {"keys": self.keys, "recipe": self.settings.recipe, **dict(self.roles)}
+        trained: dict[str, Any] = {
+            "keys": self.key_columns,
+            "recipe": self.settings.recipe,
+            **dict(all_roles(self.roles)),
+        }
         wanted: dict[str, Any] = {
             "keys": settings.sales.keys,
             "recipe": settings.model.recipe,
-            **dict(settings.sales.roles),
+            **dict(all_roles(settings.sales.roles)),
         }
         for name, value in wanted.items():
             then = trained[name]

@@ -80,7 +80,7 @@ def register(
         history_days=history.length,
         series=history.series_count,
         horizon=settings.forecast.horizon,
-        keys=settings.sales.keys,
+        key_columns=settings.sales.keys,
         roles=settings.sales.roles,
         settings=settings.model,
         gate=gate,

@@ -1,0 +1,62 @@
+"""`deepglo status`: last night, the data, the model and live accuracy."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from deepglo.deployments.terminal import HERE, JsonOption, ProjectOption, console, errors, print_table
+
+if TYPE_CHECKING:
+    from deepglo.tasks.status import Status
+
+_OUTCOMES = {"unfinished": "still running, or killed", "done": "done", "refused": "refused", "failed": "failed"}
+
+
+def status(
+    as_json: JsonOption = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Exit with 1 if the forecast is stale, for a monitor.")
+    ] = False,
+    project: ProjectOption = HERE,
+) -> None:
+    """Show last night, the freshness of the data, the live model and live accuracy."""
+    from deepglo.tasks.project import Project
+    from deepglo.tasks.status import read_status
+
+    found = read_status(Project.open(project), datetime.now(UTC))
+    if as_json:
+        typer.echo(found.model_dump_json(indent=2))
+    else:
+        _print(found)
+    if check and found.stale:
+        have = f"The latest forecast is from {found.forecast.as_of}" if found.forecast else "There is no forecast"
+        errors.print(f"{have}, and the one from {found.expected_as_of} is due. Run `deepglo run`.", style="red")
+        raise typer.Exit(1)
+
+
+def _print(found: Status) -> None:
+    lines = dict.fromkeys(("Forecast", "Last night", "Sales", "Live model"), "none yet")
+    if forecast := found.forecast:
+        age = f"stale, since {found.expected_as_of} is due" if found.stale else "up to date"
+        lines["Forecast"] = f"from {forecast.as_of}, {forecast.series:,} series: {age}"
+    if night := found.last_night:
+        ending = f": {night.message}" if night.message else ""
+        lines["Last night"] = f"started {night.started:%Y-%m-%d %H:%M} UTC, {_OUTCOMES[night.outcome]}{ending}"
+    if found.last_sales_date:
+        late = f", but unknown for {forecast.stale_series:,} series" if forecast and forecast.stale_series else ""
+        lines["Sales"] = f"through {found.last_sales_date}{late} (commit {found.commit})"
+    if model := found.model:
+        lines["Live model"] = f"{model.id} ({model.name}), trained on {model.history_days:,} days"
+    for label, line in lines.items():
+        console.print(f"{label:<12}{line}")
+
+    if found.accuracy and found.accuracy.scores:
+        console.print(f"\nLive accuracy, against sales through {found.accuracy.as_of}")
+        print_table(*found.accuracy.table())
+        if movement := found.accuracy.movement_sentence():
+            console.print(movement)
+    for warning in found.warnings:
+        console.print(f"\n{warning}", style="yellow")

@@ -1,0 +1,60 @@
+"""What a command says once its flow has finished."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from deepglo.deployments.terminal import console
+from deepglo.tasks.forecasts.published import DAILY_FILE, REPORT_FILE, Published
+from deepglo.tasks.models.registry import GATE_FOLDER, Registry
+from deepglo.tasks.project import Project
+from deepglo.tasks.reports.wording import counted
+
+if TYPE_CHECKING:
+    from deepglo.flows.backfill import Backfilled
+    from deepglo.flows.nightly import Night
+    from deepglo.flows.training import Training
+
+
+def print_night(project: Project, night: Night) -> None:
+    from deepglo.tasks.forecasts.report import notices, validation_of
+
+    manifest, summary = night.publication.manifest, night.publication.manifest.summary
+    validation = validation_of(manifest.validation)
+    problems = [problem.message for problem in validation.problems] if validation else []
+    for warning in (night.choice.recovery, *problems, *notices(summary, night.model), night.accuracy.drift):
+        if warning:
+            console.print(warning, style="yellow")
+    if night.training:
+        print_training(project, night.training)
+    if night.publication.new:
+        console.print(
+            f"Published the forecast from {manifest.as_of}: {summary.series:,} series over "
+            f"{counted(summary.horizon, 'day')}, by model {manifest.model_id}."
+        )
+    else:
+        console.print(f"The forecast from {manifest.as_of} is already published, and nothing has changed since.")
+    folder = Published(project).link(manifest.as_of)
+    console.print(f"  {_short(folder / DAILY_FILE)}\n  {_short(folder / REPORT_FILE)}")
+
+
+def print_training(project: Project, training: Training) -> None:
+    registry = Registry(project)
+    console.print(training.gate.reason)
+    console.print(training.consequence)
+    card = training.chosen or training.rejected
+    if card and (report := registry.folder(card.id) / GATE_FOLDER / REPORT_FILE).exists():
+        console.print(f"  {_short(report)}")
+
+
+def print_backfill(project: Project, done: Backfilled) -> None:
+    new = sum(publication.new for publication in done.publications)
+    skipped = (
+        f" {counted(old, 'date was', 'dates were')} already done." if (old := len(done.publications) - new) else ""
+    )
+    console.print(f"Backfilled {counted(new, 'date')} into {_short(project.forecasts)}.{skipped}")
+
+
+def _short(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

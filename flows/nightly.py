@@ -1,0 +1,157 @@
+"""One night: from new sales to a published forecast."""
+
+from dataclasses import dataclass
+from datetime import date, datetime
+
+from prefect import flow, get_run_logger
+
+from deepglo.flows import artifacts
+from deepglo.flows.alerts import alert, alert_on_crash, alert_on_failure
+from deepglo.flows.backfill import backfill_dates
+from deepglo.flows.intake import Intake, take_in
+from deepglo.flows.publishing import Publication, forecast_and_publish
+from deepglo.flows.stages import date_run, scheduled_time, stage
+from deepglo.flows.training import Training, train_through_gate
+from deepglo.tasks import business_dates
+from deepglo.tasks.business_dates import Timetable
+from deepglo.tasks.compute import open_runtime
+from deepglo.tasks.errors import Refused
+from deepglo.tasks.forecasts import copies, retention
+from deepglo.tasks.forecasts.accuracy import score_live
+from deepglo.tasks.forecasts.backfills import missed_dates
+from deepglo.tasks.forecasts.journal import journalled
+from deepglo.tasks.forecasts.live_scores import LiveAccuracy
+from deepglo.tasks.forecasts.manifest import Manifest
+from deepglo.tasks.forecasts.published import Published
+from deepglo.tasks.models.card import ModelCard
+from deepglo.tasks.models.selection import Choice, choose_for_night
+from deepglo.tasks.project import Project
+from deepglo_core.errors import DataError
+from deepglo_core.forecaster import Runtime
+
+
+@dataclass(frozen=True)
+class Night:
+    choice: Choice
+    training: Training | None
+    model: ModelCard
+    publication: Publication
+    accuracy: LiveAccuracy
+
+
+@flow(
+    name="nightly",
+    flow_run_name="nightly",
+    on_failure=[alert_on_failure],
+    on_crashed=[alert_on_crash],
+    persist_result=False,
+)
+def nightly(project: str, as_of: date | None = None, accept: list[str] | None = None) -> Night | None:
+    """Take in new sales, roll the live model forward, and publish its forecast.
+
+    Args:
+        project: The folder that holds deepglo.toml.
+        as_of: The last day of sales to use. By default the day before the scheduled date, or the last that has arrived.
+        accept: Checks whose refusal is a real event, and not a fault in the data.
+    """
+    opened, accepted = Project.open(project), tuple(accept or ())
+    scheduled = None if as_of else scheduled_time()
+    with journalled(opened), open_runtime(opened) as runtime:
+        Published(opened).mend_links()
+        try:
+            if scheduled:
+                return _on_schedule(opened, runtime, scheduled, accepted)
+            return _night(opened, runtime, take_in(opened, runtime, as_of, accepted))
+        except (Refused, DataError):
+            _mend_copies(opened)
+            raise
+
+
+def _on_schedule(project: Project, runtime: Runtime, scheduled: datetime, accepted: tuple[str, ...]) -> Night | None:
+    """Publish the newest date that is due, then backfill those that were missed.
+
+    None if another run has seen to the newest date, as happens when overdue runs start one after another.
+    """
+    timetable, published = Timetable.of(project), Published(project)
+    *newer, own = timetable.to_try(scheduled, business_dates.now())
+    date_run(own.as_of)
+    night, refusals = None, {}
+    for due in (*newer, own):
+        if newer and published.night(due.as_of):
+            _mend_copies(project)
+            break
+        try:
+            deadline = project.settings.schedule.deadline(due.at)
+            night = _night(project, runtime, take_in(project, runtime, due.as_of, accepted, deadline))
+            break
+        except (Refused, DataError) as error:
+            refusals[due.as_of] = str(error)
+
+    if missed := [as_of for as_of in missed_dates(project, timetable, own.as_of) if as_of not in refusals]:
+        refusals |= backfill_dates(project, missed, runtime).refusals
+    for as_of, reason in refusals.items():
+        if as_of != own.as_of:
+            alert(project, "refusal", f"{as_of} has no forecast", reason, once=f"missed {as_of}")
+    if own.as_of in refusals:
+        raise Refused(refusals[own.as_of])
+    return night
+
+
+def _night(project: Project, runtime: Runtime, intake: Intake) -> Night:
+    choice = choose_model(project, intake)
+    training, model = None, choice.card
+    if model is None:
+        training = train_through_gate(project, intake, runtime, "spare" if choice.live else "first", after=choice)
+        model = training.chosen
+        assert model
+    publication = forecast_and_publish(project, intake, model, runtime, "night")
+    manifest = publication.manifest
+    try:
+        if copies.wanted(project):
+            update_copies(project, wait_for=[manifest])
+    finally:
+        # The forecast is out, and a copy that fails takes nothing else with it.
+        artifacts.show_forecast(manifest, model)
+        accuracy = score_earlier_forecasts(project, intake, manifest, runtime)
+        if outgrown := model.outgrown(intake.as_of):
+            alert(project, "drift", "the history has doubled since training", outgrown, once=f"outgrown {model.id}")
+        if project.settings.output.keep_days:
+            prune(project, wait_for=[accuracy])
+    return Night(choice, training, model, publication, accuracy)
+
+
+def _mend_copies(project: Project) -> None:
+    """A night that publishes nothing still finishes the copy that an earlier one failed to make."""
+    if copies.copies_are_behind(project):
+        try:
+            update_copies(project)
+        except copies.CopyFailed as error:
+            get_run_logger().warning("%s", error)
+
+
+@stage("Choose the model")
+def choose_model(project: Project, intake: Intake) -> Choice:
+    choice = choose_for_night(project, intake.history(project))
+    if choice.recovery:
+        alert(project, "failure", "the live model was damaged", choice.recovery)
+    return choice
+
+
+@stage("Copy the forecast")
+def update_copies(project: Project) -> None:
+    copies.update_copies(project)
+
+
+@stage("Score earlier forecasts")
+def score_earlier_forecasts(project: Project, intake: Intake, manifest: Manifest, runtime: Runtime) -> LiveAccuracy:
+    accuracy = score_live(project, manifest, intake.history(project), runtime)
+    artifacts.show_accuracy(accuracy)
+    if accuracy.drift:
+        advice = f"{accuracy.drift} Check the sales and the plan, then run `deepglo train`."
+        alert(project, "drift", "accuracy has fallen", advice, once=f"since {accuracy.drifting_since}")
+    return accuracy
+
+
+@stage("Prune old output")
+def prune(project: Project) -> retention.Pruned:
+    return retention.prune(project)

@@ -1,0 +1,30 @@
+"""Gated retraining, as a run of its own."""
+
+from datetime import date
+
+from prefect import flow
+
+from deepglo.flows.alerts import alert_on_crash, alert_on_failure
+from deepglo.flows.intake import take_in
+from deepglo.flows.training import Training, train_through_gate
+from deepglo.tasks.compute import open_runtime
+from deepglo.tasks.project import Project
+
+
+@flow(
+    name="train",
+    flow_run_name="train",
+    on_failure=[alert_on_failure],
+    on_crashed=[alert_on_crash],
+    persist_result=False,
+)
+def train(project: str, as_of: date | None = None) -> Training:
+    """Train a challenger, and promote it if it passes the gate.
+
+    Args:
+        project: The folder that holds deepglo.toml.
+        as_of: The last day of sales to train on. By default, the last that has arrived.
+    """
+    opened = Project.open(project)
+    with open_runtime(opened) as runtime:
+        return train_through_gate(opened, take_in(opened, runtime, as_of), runtime, "challenger")

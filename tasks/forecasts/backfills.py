@@ -1,0 +1,79 @@
+"""What a backfill of a date is made from, and which dates an outage has left without a forecast."""
+
+from dataclasses import dataclass, replace
+from datetime import date, timedelta
+
+from deepglo.tasks.business_dates import Timetable
+from deepglo.tasks.errors import Refused, SettingsError
+from deepglo.tasks.forecasts.manifest import Manifest
+from deepglo.tasks.forecasts.published import Published
+from deepglo.tasks.models.card import ModelCard
+from deepglo.tasks.models.registry import Registry
+from deepglo.tasks.models.selection import choose_for_past, usable
+from deepglo.tasks.project import Project
+from deepglo.tasks.store import SalesStore
+
+CATCH_UP_DAYS = 35
+"""How far back a scheduled night looks for dates that earlier nights missed."""
+
+
+@dataclass(frozen=True)
+class Replay:
+    project: Project
+    """With the settings as they were for that night or commit."""
+    commit: int
+    model: ModelCard | None
+    """None if a model has to be trained."""
+    night: Manifest | None = None
+
+
+def require_in_order(start: date, end: date) -> None:
+    if start > end:
+        raise SettingsError(f"The backfill starts on {start}, after its end on {end}. Swap the two dates.")
+
+
+def holds(project: Project, as_of: date) -> bool:
+    return SalesStore(project).first_commit_holding(as_of) is not None
+
+
+def require_within_sales(project: Project, start: date, end: date) -> None:
+    for as_of in (start, end):
+        if not holds(project, as_of):
+            raise Refused(
+                f"There are no sales through {as_of}. `deepglo check` shows the dates that can be backfilled."
+            )
+
+
+def plan_replay(project: Project, as_of: date, *, restated: bool) -> Replay:
+    """A date that had a night takes that night's commit and model, and any other the first commit with its sales.
+
+    Restating changes only the commit, to today's.
+    """
+    store, night = SalesStore(project), Published(project).night(as_of)
+    commit = night.commit if night else store.first_commit_holding(as_of)
+    if commit is None:
+        raise Refused(f"No sales have been taken in for {as_of}. Add them to the source, and backfill it again.")
+    history = store.history(as_of, None if restated else commit)
+
+    settings = night.replayed(project.settings) if night else project.settings
+    rules = history.snapshot.commit.rules
+    sales = settings.sales.model_copy(update={"keys": rules.keys, **dict(rules.roles)})
+    project = replace(project, settings=settings.model_copy(update={"sales": sales}))
+    if night and not restated:
+        return Replay(project, history.commit, Registry(project).card(night.model_id), night)
+    model = (night and usable(project, night.model_id, history)) or choose_for_past(project, history)
+    return Replay(project, history.commit, model, night)
+
+
+def missed_dates(project: Project, timetable: Timetable, overdue: date) -> list[date]:
+    """Scheduled dates before the latest forecast that have none, oldest first.
+
+    The search goes back to an overdue run's own date, and else no further than the first night or `CATCH_UP_DAYS`.
+    """
+    published = Published(project)
+    dates = published.dates()
+    if not dates:
+        return []
+    first_night = next((as_of for as_of in dates if published.night(as_of)), dates[-1])
+    after = min(max(first_night, dates[-1] - timedelta(CATCH_UP_DAYS + 1)), overdue)
+    return sorted(as_of for as_of in {*timetable.between(after, dates[-1]), overdue} - set(dates) if as_of < dates[-1])

@@ -1,0 +1,106 @@
+import io
+import json
+import subprocess
+import sys
+
+import pytest
+from rich.console import Console
+
+from deepglo.deployments import cli, terminal
+from deepglo.tasks.progress import report_progress
+from tests.publishing import add_model
+
+HEAVY_IMPORTS = """
+import atexit, sys
+atexit.register(lambda: print("heavy:", sorted({"torch", "prefect", "great_expectations"} & set(sys.modules))))
+from deepglo.deployments.cli import main
+main()
+"""
+
+
+@pytest.fixture
+def deepglo(monkeypatch, capsys):
+    def call(*arguments):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["deepglo", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ending:
+            cli.main()
+        return ending.value.code, *capsys.readouterr()
+
+    return call
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["status"]])
+def test_quick_commands_import_nothing_heavy(shop, arguments):
+    command = [sys.executable, "-c", HEAVY_IMPORTS, *arguments]
+    done = subprocess.run(command, cwd=shop.root, capture_output=True, text=True, check=True)
+    assert done.stdout.endswith("heavy: []\n")
+
+
+def test_a_night_prints_its_outcome_and_nothing_else(shop):
+    shop.deliver(1)
+    command = [sys.executable, "-c", "from deepglo.deployments.cli import main; main()", "run"]
+    done = subprocess.run(command, cwd=shop.root, capture_output=True, text=True, check=True)
+    assert done.stderr == ""
+    assert done.stdout.splitlines() == [
+        f"Published the forecast from 2025-03-11: 12 series over 7 days, by model {shop.daily().model_id[0]}.",
+        "  forecasts/2025-03-11/daily.parquet",
+        "  forecasts/2025-03-11/report.html",
+    ]
+
+
+def test_a_users_mistake_gets_its_fix_and_an_exit_status(deepglo, tmp_path):
+    code, out, err = deepglo("run", "--project", tmp_path / "[red]")
+    assert (code, out) == (1, "")
+    assert "[red]. Run `deepglo init" in err
+    code, _, err = deepglo("run", "--as-of", "31/12/2025")
+    assert code == 2
+    assert "is not a date" in err
+
+
+def test_status_shows_a_refusal_and_fails_its_check_on_a_stale_forecast(deepglo, shop):
+    code, _, refusal = deepglo("run", "--as-of", shop.day(5), "--project", shop)
+    assert code == 1
+
+    code, out, _ = deepglo("status", "--project", shop)
+    assert code == 0
+    assert "from 2025-03-10, 12 series: stale" in out
+    assert "refused" in out
+
+    code, out, err = deepglo("status", "--json", "--check", "--project", shop)
+    found = json.loads(out)
+    assert (code, found["stale"], found["last_sales_date"]) == (1, True, "2025-03-10")
+    assert found["last_night"]["message"] in refusal
+    assert "latest forecast is from 2025-03-10" in err
+
+
+def test_models_are_listed_promoted_and_rolled_back(deepglo, shop):
+    def states():
+        listed = json.loads(deepglo("models", "list", "--json", "--project", shop)[1])
+        return {model["id"]: model["state"] for model in listed}
+
+    (first,) = states()
+    other = add_model(shop.project, shop.day(-5), live=False).id
+    assert deepglo("models", "promote", other, "--project", shop)[0] == 0
+    assert states() == {first: "previous", other: "live"}
+    assert first in deepglo("models", "rollback", "--project", shop)[1]
+    assert first in deepglo("models", "list", "--project", shop)[1]
+
+    (shop.project.models / other / "model.json").write_text("{")
+    code, _, err = deepglo("models", "promote", other, "--project", shop)
+    assert (code, states()[first]) == (1, "live")
+    assert "damaged" in err
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_progress_shows_on_a_terminal_alone(monkeypatch, is_terminal):
+    screen = io.StringIO()
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(terminal, "errors", Console(file=screen, force_terminal=is_terminal))
+    with terminal.progress_bars():
+        report_progress("Train [hybrid]", 1, 4)
+    if is_terminal:
+        assert "Train [hybrid]" in screen.getvalue()
+        assert "25%" in screen.getvalue()
+    else:
+        assert screen.getvalue() == ""

@@ -1,0 +1,83 @@
+from datetime import date
+
+import pandas as pd
+import pytest
+
+from deepglo.flows import publishing
+from deepglo.flows.backfill import backfill
+from deepglo.flows.nightly import nightly
+from deepglo.flows.train import train
+from deepglo.tasks.errors import Refused, SettingsError
+from deepglo.tasks.forecasts.live_scores import newest_accuracy
+from deepglo.tasks.models.registry import Registry
+
+
+def test_a_backfill_gives_the_nights_numbers_after_corrections_retraining_and_new_settings(shop):
+    shop.deliver(1, 2)
+    nightly(str(shop), shop.day(1))
+    night = shop.daily(1)
+
+    shop.deliver(1, 2, change=lambda rows: rows.assign(units=rows.units + 9))
+    shop.deliver(3)
+    shop.configure(forecast={"horizon": 8, "quantiles": [0.5]}, output={"csv": "forecast.csv"})
+    live = train(str(shop)).chosen
+    nightly(str(shop))
+    untouched = (shop.root / "forecast.csv").stat().st_mtime_ns, newest_accuracy(shop.project), live.id
+
+    backfill(str(shop), shop.day(1), shop.day(1))
+    pd.testing.assert_frame_equal(shop.daily(1), night, check_exact=True)
+
+    backfill(str(shop), shop.day(1), shop.day(1), restated=True)
+    assert shop.origins()[1] == ["night", "backfill", "restated"]
+    assert shop.daily(1).model_id.equals(night.model_id)
+    assert shop.daily(1)["mean"].sum() > night["mean"].sum()
+
+    assert set(shop.daily().as_of) == {shop.day(3)}
+    now = (
+        (shop.root / "forecast.csv").stat().st_mtime_ns,
+        newest_accuracy(shop.project),
+        Registry(shop.project).live_id(),
+    )
+    assert now == untouched
+
+
+def test_a_date_without_a_night_sees_the_sales_as_they_first_arrived(shop):
+    shop.deliver(1, 2)
+    nightly(str(shop), shop.day(2))
+    shop.deliver(1, change=lambda rows: rows.assign(units=rows.units + 9))
+    nightly(str(shop), shop.day(2))
+
+    (publication,) = backfill(str(shop), shop.day(1), shop.day(1)).publications
+    assert publication.manifest.commit == 2
+    assert publication.manifest.summary.recent_sales[-1] == shop.rows(1).units.sum()
+
+
+def test_dates_before_every_model_get_one_of_their_own_and_a_stopped_backfill_resumes(shop, monkeypatch):
+    registry = Registry(shop.project)
+    live, real = registry.live_id(), publishing.write_daily
+
+    def stopping(forecaster, history, *rest):
+        if history.as_of.date() == shop.day(-2):
+            raise RuntimeError("stopped")
+        return real(forecaster, history, *rest)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(publishing, "write_daily", stopping)
+        with pytest.raises(RuntimeError, match="stopped"):
+            backfill(str(shop), shop.day(-3), shop.day(-1))
+    done = backfill(str(shop), shop.day(-3), shop.day(-1))
+
+    assert [publication.new for publication in done.publications] == [False, True, True]
+    assert shop.origins() == {-3: ["backfill"], -2: ["backfill"], -1: ["backfill"], 0: ["night"]}
+    spare, _ = registry.cards()
+    assert spare.trained_through == shop.day(-3)
+    assert {publication.manifest.model_id for publication in done.publications} == {spare.id}
+    assert (registry.live_id(), set(shop.daily().as_of)) == (live, {shop.day(0)})
+
+
+def test_a_range_outside_the_sales_is_refused_before_any_work(shop):
+    with pytest.raises(SettingsError, match="Swap"):
+        backfill(str(shop), shop.day(0), shop.day(-1))
+    with pytest.raises(Refused, match="0202-03-01"):
+        backfill(str(shop), date(202, 3, 1), shop.day(0))
+    assert shop.origins() == {0: ["night"]}

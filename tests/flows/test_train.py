@@ -1,0 +1,79 @@
+import pytest
+
+from deepglo.flows.nightly import nightly
+from deepglo.flows.train import train
+from deepglo.tasks.errors import Refused
+from deepglo.tasks.models import training
+from deepglo.tasks.models.registry import Registry
+from deepglo_core.baselines import SeasonalNaive
+from tests.shop import Shop, recorded
+
+
+@pytest.fixture
+def poor_challenger(monkeypatch):
+    """Training gives a real forecaster that cannot win: it repeats yesterday, in a shop with busy Mondays."""
+    real = training.fit_forecaster
+
+    def fit(name, history, horizon, *rest):
+        return real(name, history, horizon, *rest) if name == "seasonal_naive" else SeasonalNaive(horizon, 1)
+
+    monkeypatch.setattr(training, "fit_forecaster", fit)
+    monkeypatch.setattr(training, "fit_factors", lambda history, horizon, *_: SeasonalNaive(horizon, 1))
+
+
+def test_changed_settings_refuse_the_night_until_train_has_promoted_a_model(shop):
+    shop.configure(forecast={"horizon": 10})
+    shop.deliver(1)
+    with pytest.raises(Refused, match="`deepglo train`"):
+        nightly(str(shop))
+
+    state = train(str(shop), return_state=True)
+    chosen = state.result().chosen
+    assert recorded(state, "Promote")[0].name == "train 2025-03-11"
+    assert (chosen.gate.outcome, chosen.trained_through) == ("passed", shop.day(1))
+    assert (Registry(shop.project).folder(chosen.id) / "gate/report.html").exists()
+    assert shop.origins() == {0: ["night"]}
+
+    nightly(str(shop))
+    assert (set(shop.daily().model_id), shop.daily().date.nunique()) == ({chosen.id}, 10)
+
+
+def test_a_challenger_that_loses_to_the_live_model_is_kept_and_not_promoted(shop, poor_challenger):
+    registry = Registry(shop.project)
+    live = registry.live_id()
+    shop.deliver(*range(1, 8))
+    done = train(str(shop))
+    assert (done.gate.outcome, done.gate.rival, done.chosen) == ("lost", live, None)
+    assert (registry.live_id(), registry.standing(done.rejected)) == (live, "rejected")
+
+
+def test_a_first_model_that_loses_goes_live_as_seasonal_naive(prefect_server, tmp_path, poor_challenger):
+    shop = Shop(tmp_path)
+    shop.sales["units"] += 60 * (shop.sales.date.dt.day_of_week == 0)
+    night = nightly(str(shop.open()))
+    assert (night.model.gate.outcome, Registry(shop.project).live_id()) == ("lost", night.model.id)
+    assert set(shop.daily().method) == {"seasonal_naive"}
+    assert shop.daily().groupby("date")["mean"].sum().tolist() == shop.rows(-6, 0).groupby("date").units.sum().tolist()
+    assert "This forecast is seasonal naive" in (shop.root / "forecasts/latest/report.html").read_text()
+
+
+def test_ten_days_of_history_are_forecast_without_a_gate(prefect_server, tmp_path):
+    shop = Shop(tmp_path)
+    shop.sales = shop.rows(-9, 0)
+    assert nightly(str(shop.open())).model.gate.outcome == "skipped"
+    assert shop.daily()["mean"].between(15, 45).all()
+
+
+def test_a_model_whose_forecast_has_run_away_is_never_promoted(shop, monkeypatch):
+    real = training.write_daily
+
+    def runaway(*args):
+        summary = real(*args)
+        return summary.model_copy(update={"daily_totals": [total * 100 for total in summary.daily_totals]})
+
+    monkeypatch.setattr(training, "write_daily", runaway)
+    before = Registry(shop.project).ids()
+    shop.deliver(1)
+    with pytest.raises(Refused, match="busiest day"):
+        train(str(shop))
+    assert Registry(shop.project).ids() == before

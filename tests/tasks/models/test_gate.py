@@ -1,0 +1,39 @@
+from datetime import date, timedelta
+
+import pytest
+
+from deepglo.tasks.models.gate import Window, decide, gate_window, run_gate
+from deepglo_core.baselines import SeasonalNaive
+from deepglo_core.forecaster import Runtime
+from deepglo_core.storage import save_forecaster
+from tests.publishing import add_model, history_of, march, poisson_sales, project_in
+
+
+@pytest.mark.parametrize(
+    ("length", "horizon", "days"), [(90, 28, 28), (60, 28, 20), (21, 28, 7), (20, 28, None), (15, 1, 1), (3, 1, None)]
+)
+def test_the_window_shrinks_with_a_short_history_and_then_is_dropped(length, horizon, days):
+    as_of = date(2024, 12, 31) + timedelta(length)
+    window = gate_window(history_of(poisson_sales(), as_of), horizon)
+    assert window == (days and Window(as_of - timedelta(days), days))
+
+
+@pytest.mark.parametrize(("wql", "outcome"), [(0.3, "passed"), (0.504, "passed"), (0.506, "lost"), (None, "skipped")])
+def test_a_challenger_must_come_within_one_percent(wql, outcome):
+    assert decide(Window(march(10), 7), wql, "seasonal_naive", 0.5).outcome == outcome
+
+
+@pytest.mark.parametrize(("live_through", "against_live"), [(13, True), (14, False)])
+def test_the_rival_is_the_live_model_only_if_that_has_not_seen_the_window(tmp_path, live_through, against_live):
+    project = project_in(tmp_path)
+    live = add_model(project, march(live_through))
+    sales = poisson_sales()
+    sales["units"] += 100 * (sales.date.dt.day_of_week == 5)
+    history = history_of(sales, march(20))
+    save_forecaster(SeasonalNaive(7, season=5), tmp_path / "challenger")
+
+    window = gate_window(history, 7)
+    result = run_gate(project, history, window, tmp_path / "challenger", Runtime(), tmp_path / "gate", spare=False)
+    assert result.rival == (live.id if against_live else "seasonal_naive")
+    assert (result.outcome, result.first_day, result.last_day) == ("lost", march(14), march(20))
+    assert result.challenger_wql > 2 * result.rival_wql

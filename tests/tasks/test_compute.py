@@ -1,0 +1,69 @@
+import os
+import threading
+
+import pandas as pd
+import psutil
+import pytest
+import torch
+from distributed import LocalCluster
+
+from deepglo.tasks.compute import open_mapper, open_runtime
+from deepglo.tasks.errors import SettingsError
+from deepglo.tasks.forecasts.daily import write_daily
+from deepglo_core.forecaster import Runtime
+from deepglo_core.models import fit_forecaster
+from deepglo_core.settings import ModelSettings
+from tests.publishing import history_of, march, poisson_sales, project_in
+
+
+def test_threads_and_a_scheduler_with_two_workers_give_the_same_forecast(tmp_path):
+    history = history_of(poisson_sales([f"sku {number}" for number in range(24)]), march(20), partitions=6)
+    model = fit_forecaster("deepglo", history, 7, ModelSettings(steps=20, rank=3, width=8), Runtime())
+
+    def forecast(name, **compute):
+        project = project_in(tmp_path, compute=compute)
+        with open_runtime(project) as runtime:
+            write_daily(model, history, project.settings.forecast, runtime, "model", tmp_path / name)
+        return pd.read_parquet(tmp_path / name)
+
+    on_one_thread = forecast("one", threads=1)
+    pd.testing.assert_frame_equal(forecast("three", threads=3), on_one_thread, check_exact=True)
+    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster:
+        on_workers = forecast("cluster", scheduler=cluster.scheduler_address)
+        assert len(cluster.scheduler.workers) == 2
+        assert cluster.scheduler.n_tasks >= history.partitions
+    pd.testing.assert_frame_equal(on_workers, on_one_thread, check_exact=True)
+
+
+def test_a_local_cluster_works_in_other_processes_and_listens_on_loopback_alone(tmp_path):
+    with open_mapper(project_in(tmp_path, compute={"workers": 1})) as mapper:
+        (worker,) = mapper(lambda _: os.getpid(), [0])
+        processes = psutil.Process(), psutil.Process(worker)
+        listening = {c.laddr.ip for one in processes for c in one.net_connections() if c.status == "LISTEN"}
+    assert worker != os.getpid()
+    assert listening == {"127.0.0.1"}
+    assert not psutil.pid_exists(worker)
+
+
+def test_partitions_run_side_by_side_and_come_back_in_order_untouched(tmp_path):
+    both = threading.Barrier(2, timeout=60)
+    items = [(len, "looks like a Dask task"), {"key": [1, 2]}]
+    with open_mapper(project_in(tmp_path, compute={"threads": 2})) as mapper:
+        assert mapper(lambda item: (both.wait(), item)[1], items) == items
+        assert mapper(str, []) == []
+
+
+def test_training_gets_every_thread_and_each_partition_one(tmp_path):
+    before = torch.get_num_threads()
+    with open_runtime(project_in(tmp_path, compute={"threads": 3})) as runtime:
+        assert runtime.map(lambda _: torch.get_num_threads(), range(6)) == 6 * [1]
+        assert torch.get_num_threads() == 3
+    assert torch.get_num_threads() == before
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without CUDA")
+def test_asking_for_a_missing_gpu_is_an_error_and_auto_is_not(tmp_path):
+    with open_runtime(project_in(tmp_path)) as runtime:
+        assert runtime.device == "cpu"
+    with pytest.raises(SettingsError, match="no CUDA"), open_runtime(project_in(tmp_path, compute={"device": "cuda"})):
+        pass

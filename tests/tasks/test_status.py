@@ -1,0 +1,37 @@
+from datetime import datetime
+
+import pytest
+
+from deepglo.tasks.status import read_status
+from tests.publishing import add_model, march, project_in, publish
+
+
+@pytest.mark.parametrize(
+    ("cron", "now", "stale"),
+    [
+        ("0 2 * * *", "2025-03-08 06:59+09:00", False),
+        ("0 2 * * *", "2025-03-08 07:01+09:00", True),
+        ("0 2 * * 1-5", "2025-03-09 12:00+09:00", False),
+        ("0 2 * * 1-5", "2025-03-10 12:00+09:00", True),
+    ],
+)
+def test_a_forecast_is_stale_once_a_scheduled_night_has_had_time_to_replace_it(tmp_path, cron, now, stale):
+    project = project_in(tmp_path, schedule={"cron": cron, "wait_minutes": 240}, calendar={"timezone": "Asia/Tokyo"})
+    publish(project, march(6))
+    assert read_status(project, datetime.fromisoformat(now)).stale == stale
+
+
+def test_a_new_project_is_stale_and_status_writes_nothing(tmp_path):
+    found = read_status(project_in(tmp_path), datetime.fromisoformat("2025-03-08 12:00Z"))
+    assert (found.stale, found.forecast, found.model, found.warnings) == (True, None, None, [])
+    assert not list(tmp_path.iterdir())
+
+
+def test_status_warns_of_what_needs_a_person(tmp_path):
+    project = project_in(tmp_path)
+    add_model(project, "2025-01-20")
+    publish(project, march(6))
+    changed = project_in(tmp_path, forecast={"horizon": 9}, output={"csv": "copy.csv"})
+    warnings = read_status(changed, datetime.fromisoformat("2025-03-07 12:00Z")).warnings
+    for warning, words in zip(warnings, ["trained on 20 days", "no longer fit", "seasonal naive", "copy"], strict=True):
+        assert words in warning
