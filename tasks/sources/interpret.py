@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from deepglo.tasks.settings.sources import SourceSettings
+from deepglo.tasks.settings.sources import SalesSettings, SourceSettings
 from deepglo.tasks.sources.cells import Cells
 from deepglo.tasks.sources.dates import DateStyle
 from deepglo.tasks.sources.numbers import NumberStyle, read_numbers
@@ -26,23 +26,30 @@ class Interpreter:
         self.ragged: Mask = np.isin(cells.rows, list(cells.ragged))
         self._faults: list[pd.DataFrame] = []
 
-    def number_style(self, *, flags: bool) -> NumberStyle:
-        return NumberStyle(self.source.decimal, self.cells.separator == ";", flags)
-
-    def numbers(self, name: str, *, flags: bool = False) -> tuple[NDArray[np.float64], Mask]:
+    def numbers(self, name: str, *, flags: bool = False, advice: str = "") -> tuple[NDArray[np.float64], Mask]:
         """The numbers, and which cells hold something else. Nothing on a ragged line is trusted."""
-        style = self.number_style(flags=flags)
+        style = NumberStyle(self.source.decimal, self._doubts_decimal(), flags)
         numbers, unreadable = read_numbers(self.cells.columns[name], style)
-        self.report(name, unreadable, style.expected)
+        self.report(name, unreadable, lambda text: style.expected(text) + advice)
         return (np.where(self.ragged, np.nan, numbers) if self.cells.ragged else numbers), unreadable
 
-    def covariates(self, names: tuple[str, ...], kinds: Mapping[str, Kind]) -> dict[str, object]:
+    def _doubts_decimal(self) -> bool:
+        """Semicolons go with decimal commas, so a file that gains or loses them may have changed its mark too."""
+        found, stated = self.cells.separator, self.source.separator
+        if self.source.decimal is None:
+            return found == ";"
+        return found is not None and stated is not None and (found == ";") != (stated == ";")
+
+    def covariates(self, sales: SalesSettings, names: tuple[str, ...], kinds: Mapping[str, Kind]) -> dict[str, object]:
         """Those of the columns that the delivery has."""
-        return {
-            name: self._labels(name) if kinds.get(name) == "text" else self.numbers(name, flags=True)[0]
-            for name in names
-            if name in self.cells.columns
-        }
+        columns: dict[str, object] = {}
+        for name in filter(self.cells.columns.__contains__, names):
+            if name in sales.text or kinds.get(name) == "text":
+                columns[name] = self._labels(name)
+            else:
+                advice = "" if name in sales.always_numbers else " (if the column holds labels, list it in `text`)"
+                columns[name] = self.numbers(name, flags=True, advice=advice)[0]
+        return columns
 
     def _labels(self, name: str) -> pd.Categorical:
         labels = read_text(self.cells.columns[name])

@@ -17,7 +17,7 @@ FLAGS = {
     **dict.fromkeys(("false", "f", "no", "n", "closed", "falsch", "nein", "faux", "non"), 0.0),
 }
 # A thousand and something, or one and a bit.
-AMBIGUOUS = re.compile(r"-?[1-9]\d{0,2}([.,])\d{3}")
+_AMBIGUOUS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 
 _TO_ASCII = {ord("−"): ord("-")} | {full_width: full_width - 0xFEE0 for full_width in range(0xFF01, 0xFF5F)}
 _CURRENCY = re.compile(r"^(-?) ?[$€£¥₹] ?| ?[$€£¥₹]$")
@@ -35,9 +35,9 @@ _PLAIN_WITH_POINT = r"^-?\d{1,18}(\.\d+)?$"
 @dataclass(frozen=True)
 class NumberStyle:
     decimal: str | None = None
-    """None reads a decimal point, but nothing that a decimal comma would read as another number."""
-    point_is_doubtful: bool = False
-    """Semicolons between the cells suggest a country where 1.234 is over a thousand."""
+    """None reads a decimal point, but not "1,234", which a decimal comma would read as another number."""
+    doubtful: bool = False
+    """Whether the file may come from a country with the other mark, so that "1.234" cannot be read either."""
     flags: bool = False
     """Whether yes and no are 1 and 0."""
 
@@ -50,11 +50,7 @@ class NumberStyle:
             return FLAGS[text]
         scale = 100.0 if text.endswith("%") else 1.0
         text = bare_number(text)
-        if (
-            self.decimal is None
-            and (doubt := AMBIGUOUS.fullmatch(text))
-            and (doubt[1] == "," or self.point_is_doubtful)
-        ):
+        if _AMBIGUOUS.fullmatch(text) and (self.doubtful or (self.decimal is None and "," in text)):
             return None
         mark = self.decimal or "."
         if not (spelling := _SPELLING[mark].fullmatch(text)):
@@ -69,6 +65,8 @@ class NumberStyle:
         fits = [mark for mark in ".," if NumberStyle(mark).parse(text) is not None]
         if not fits:
             return "a number"
+        if self.decimal in fits:
+            return "a number with one meaning, as this file has another separator than the setting `separator` says"
         if self.decimal:
             return f'a number with "{self.decimal}" as its decimal mark, as the setting `decimal` says'
         return "a number (set " + " or ".join(f'`decimal = "{mark}"`' for mark in fits) + " to read this one)"
@@ -92,7 +90,7 @@ def read_numbers(column: pa.Array, style: NumberStyle) -> tuple[NDArray[np.float
         style = NumberStyle(".", flags=style.flags)
     codes, values = distinct(column)
     text = as_text(values)
-    takes_point = style.decimal == "." or (style.decimal is None and not style.point_is_doubtful)
+    takes_point = style.decimal != "," and not style.doubtful
     plain = pc.match_substring_regex(text, _PLAIN_WITH_POINT if takes_point else _PLAIN)
     numbers = np.array(pc.if_else(plain, text, None).cast(pa.float64()).to_numpy(zero_copy_only=False))
     rest = np.flatnonzero(np.isnan(numbers))

@@ -45,13 +45,13 @@ def read_plan(
         understood = tuple(name for name in understood if fold(name) in chosen or name in day_names + LAST_DAY_NAMES)
     others = None if source.columns is not None else lambda name: fold(name) not in REMARK_NAMES
     wanted = Wanted(delivery.name, source.columns or (), understood, any_of=day_names, others=others)
-    kinds = {**(kinds or {}), **dict.fromkeys(sales.text, "text")}
     for cells in read_cells(delivery, source, wanted):
         _check_columns(delivery, cells, settings, understood)
         reader = Interpreter(cells, source)
         scope = {name: read_text(cells.columns[name]) for name in scopes if name in cells.columns}
         first, last, undated = _days(reader, day_names)
-        columns = {ROW: cells.rows, **scope, DATE: first, UNTIL: last, **reader.covariates(sales.known, kinds)}
+        values = reader.covariates(sales, sales.known, kinds or {})
+        columns = {ROW: cells.rows, **scope, DATE: first, UNTIL: last, **values}
         empty = undated & ~reader.ragged
         if empty.any():
             empty &= np.logical_and.reduce([read_text(column) == "" for column in cells.columns.values()])

@@ -49,9 +49,8 @@ def read_sales(
         runs = database.read(delivery, sales, wanted, (sales.date, since - _ZONE_MARGIN))
     else:
         runs = read_cells(delivery, sales, wanted)
-    kinds = {**(kinds or {}), **dict.fromkeys(sales.text, "text")}
     for cells in runs:
-        rows = interpret_sales(delivery, cells, settings, kinds, attributes, since if sales.query else None)
+        rows = interpret_sales(delivery, cells, settings, kinds or {}, attributes, since if sales.query else None)
         if len(rows.table) or len(rows.unreadable):
             yield rows
 
@@ -90,7 +89,7 @@ def interpret_sales(
     ignored = lines_to_ignore(cells, keys, undated, sales)
     if since and DATE in lines:
         ignored |= lines[DATE].to_numpy() < np.datetime64(since)
-    lines = pd.DataFrame({**lines, **reader.covariates(sales.covariates, kinds)}, copy=False)
+    lines = pd.DataFrame({**lines, **reader.covariates(sales, sales.covariates, kinds)}, copy=False)
 
     if sales.dates_as_columns:
         headers = [name for name in cells.columns if name not in (*sales.keys, *sales.covariates)]
