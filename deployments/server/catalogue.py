@@ -7,7 +7,6 @@ from prefect import Flow
 from prefect.deployments.runner import RunnerDeployment
 from prefect.schedules import Cron
 from prefect.types.entrypoint import EntrypointType
-from prefect.versioning import VersionType
 
 from deepglo.deployments.server.label import project_label
 from deepglo.flows.backfill import backfill
@@ -30,7 +29,6 @@ def project_deployments(project: Project) -> list[RunnerDeployment]:
             parameters={"project": str(project.root)},
             tags=[label],
             version=version("deepglo"),
-            version_type=VersionType.SIMPLE,
             entrypoint_type=EntrypointType.MODULE_PATH,
         )
 
