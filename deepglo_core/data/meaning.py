@@ -108,6 +108,8 @@ def work_out_meaning(
     reported = np.pad(stores["observed"] > 0, ((0, 1), (0, 0)))
     ever = tallies[WHOLE_SOURCE]
     unpriced = np.flatnonzero((ever["rows"][0] > 1) & (ever[f"filled:{roles.price}"][0] == 0)) + ever.start
+    priced_by_plan = roles.price in planned and (roles.price in leaking or not total.get(f"filled:{roles.price}"))
+    priced_when_idle = roles.price not in leaking and bool(total.get(f"filled_idle:{roles.price}"))
     return Meaning(
         axis=axis,
         first=first,
@@ -117,8 +119,8 @@ def work_out_meaning(
         leaking=leaking,
         sparse=sparse,
         started_by=as_of + (ANNOUNCED_DAYS if has_plan_rows else 0),
-        blank_price_unlists=roles.price not in leaking and bool(total.get(f"filled_idle:{roles.price}")),
-        unpriced=tuple(unpriced.tolist()),
+        blank_price_unlists=priced_when_idle or priced_by_plan,
+        unpriced=() if priced_by_plan else tuple(unpriced.tolist()),
         neutral=neutral,
         store=store,
         stores=stores.units,

@@ -45,7 +45,10 @@ class Arrival:
     @property
     def is_reread(self) -> bool:
         """Whether these very bytes were taken in before, under other settings."""
-        return self.before is not None and self.entry.digest is not None and self.before.digest == self.entry.digest
+        before = self.before
+        return bool(
+            before and before.digest and before.digest == self.entry.digest and not before.fault and not before.copy_of
+        )
 
 
 def read_entries(snapshot: Snapshot) -> dict[str, Entry]:
@@ -62,7 +65,7 @@ def write_entries(snapshot: Snapshot, before: dict[str, Entry], after: dict[str,
 
 
 def sort_out(
-    deliveries: Sequence[Delivery], entries: dict[str, Entry], mapper: Mapper, *, reread: bool
+    deliveries: Sequence[Delivery], entries: dict[str, Entry], mapper: Mapper, *, reread: bool, files: bool
 ) -> tuple[list[Arrival], dict[str, Entry], list[Problem]]:
     """The deliveries to read, the new entries of those that need no reading, and what to say of them."""
     touched, problems = [], []
@@ -73,7 +76,7 @@ def sort_out(
         elif before.fault:
             problems.append(Problem(check="schema", level="note", found=before.fault, fix="It is still set aside."))
     runs = [touched[i : i + _BATCH_FILES] for i in range(0, len(touched), _BATCH_FILES)]
-    digests = [digest for run in mapper(_digests, runs) for digest in run]
+    digests = [digest for run in mapper(_digests, runs) for digest in run] if files else [(None, 0)] * len(touched)
 
     originals = {e.digest: name for name, e in entries.items() if e.digest and not e.fault and not e.copy_of}
     next_id, next_order = len(entries), max((entry.order for entry in entries.values()), default=-1) + 1
@@ -114,13 +117,13 @@ def _digests(deliveries: Sequence[Delivery]) -> list[tuple[str | None, int]]:
 
 
 def _digest(delivery: Delivery) -> tuple[str | None, int]:
-    """A file's digest and size. A query has no bytes, and a file that will not open is left for reading to report."""
+    """A file's digest and size. One that will not open is left for reading to report."""
     digest, size = hashlib.sha256(), 0
     try:
         with open_bytes(delivery) as file:
             while chunk := file.read(1 << 20):
                 digest.update(chunk)
                 size += len(chunk)
-    except (IsADirectoryError, PermissionError, FileNotFoundError):
+    except PermissionError:
         return None, 0
     return digest.hexdigest(), size

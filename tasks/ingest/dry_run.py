@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from deepglo.tasks.errors import Refused
 from deepglo.tasks.ingest.drafts import discard
 from deepglo.tasks.ingest.staging import stage
 from deepglo.tasks.project import Project
@@ -14,6 +15,7 @@ from deepglo.tasks.store.grid import date_of
 from deepglo.tasks.validation import validate
 from deepglo.tasks.validation.report import Outcome, Problem
 from deepglo_core.data.history import Mapper
+from deepglo_core.errors import DataError
 
 _VERDICTS = {
     "pass": "The data passes.",
@@ -23,28 +25,28 @@ _VERDICTS = {
 
 
 class Understood(BaseModel, frozen=True):
-    files: int
-    series: int
-    first_date: date | None
-    last_date: date | None
-    total_demand: float
+    series: int = 0
+    first_date: date | None = None
+    last_date: date | None = None
+    total_demand: float = 0.0
     """The sum as read, net of returns."""
-    as_of: date | None
+    as_of: date | None = None
     """What a run would take by default."""
     keys: tuple[str, ...]
-    store: str | None
-    known: dict[str, str]
+    store: str | None = None
+    known: dict[str, str] = {}
     """Whether each is a number or text."""
-    past: tuple[str, ...]
+    past: tuple[str, ...] = ()
+    files: int = 0
     outcome: Outcome
     problems: tuple[Problem, ...]
 
     def lines(self) -> Iterator[str]:
         facts = {
-            "Files": f"{self.files:,}",
-            "Series": f"{self.series:,}, by {' and '.join(self.keys)}",
+            "Files": self.files and f"{self.files:,}",
+            "Series": self.series and f"{self.series:,}, by {' and '.join(self.keys)}",
             "Dates": self.first_date and f"{self.first_date} to {self.last_date}",
-            "Total demand": f"{self.total_demand:,.2f}".removesuffix(".00"),
+            "Total demand": self.series and f"{self.total_demand:,.2f}".removesuffix(".00"),
             "Forecast from": self.as_of,
             "Reporting unit": self.as_of and (self.store or "the whole source"),
             "Known ahead": ", ".join(f"{column} ({kind})" for column, kind in self.known.items()),
@@ -58,7 +60,11 @@ class Understood(BaseModel, frozen=True):
 
 def dry_run(project: Project, mapper: Mapper, today: date | None = None) -> Understood:
     with tempfile.TemporaryDirectory(prefix="deepglo-check-") as folder:
-        staged = stage(project, mapper, today, apart=Path(folder))
+        try:
+            staged = stage(project, mapper, today, apart=Path(folder))
+        except (DataError, Refused) as error:
+            problem = Problem(check="schema", level="refuse", found=str(error))
+            return Understood(keys=project.settings.sales.keys, outcome="refuse", problems=(problem,))
         try:
             report = validate(project, staged, mapper=mapper)
         finally:

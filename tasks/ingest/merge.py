@@ -31,6 +31,8 @@ class Merging:
     covered: Sequence[Path]
     withdrawn: Mapping[int, Span]
     """The days of each delivery that were read under other settings."""
+    clipped: Mapping[int, int]
+    """The first day of each rolling export that now has only the end of it. That day stays as it is stored."""
     store_keys: tuple[str, ...]
     orders: Ints
     read: Sequence[int]
@@ -59,6 +61,8 @@ def merge(merging: Merging, work: tuple[int, Mapping[int, Span]]) -> Merged:
     tables = [read_layer(path, where) for path, span in merging.files if span[0] <= last and span[1] >= first]
     arrived = to_frame(tables, schema)
     del tables
+    if merging.clipped:
+        arrived = arrived[~_on_days(arrived, merging.clipped)]
     blocks = arrived[DAY].to_numpy() // BLOCK_DAYS
     replaced = _Replaced(merging, partition)
     for block, span in spans.items():
@@ -89,7 +93,7 @@ class _Replaced:
     """Which stored rows the deliveries that were read again have replaced."""
 
     def __init__(self, merging: Merging, partition: int) -> None:
-        self.withdrawn = merging.withdrawn
+        self.withdrawn, self.clipped = merging.withdrawn, merging.clipped
         self.covered = [read_layer(path)["covered"].to_numpy() for path in merging.covered]
         if self.covered:
             part = Partition.open(merging.draft, partition)
@@ -103,7 +107,11 @@ class _Replaced:
         if self.withdrawn:
             spans = pd.DataFrame.from_dict(dict(self.withdrawn), orient="index").reindex(rows[DELIVERY]).to_numpy()
             replaced |= (rows[DAY].to_numpy() >= spans[:, 0]) & (rows[DAY].to_numpy() <= spans[:, 1])
-        return replaced
+        return replaced & ~_on_days(rows, self.clipped) if self.clipped else replaced
+
+
+def _on_days(rows: pd.DataFrame, days: Mapping[int, int]) -> Flags:
+    return (rows[DELIVERY].map(days) == rows[DAY]).to_numpy()
 
 
 def _stored_rows(merging: Merging, partition: int, block: int, span: Span) -> pd.DataFrame:

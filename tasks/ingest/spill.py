@@ -9,12 +9,14 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from deepglo.tasks.errors import Refused
 from deepglo.tasks.ingest.deliveries import Arrival
 from deepglo.tasks.ingest.lines import sum_lines
 from deepglo.tasks.sources import Kind, Rows, read_sales
 from deepglo.tasks.sources.rows import DATE, DEMAND, MINUTE, ROW
 from deepglo.tasks.store.cell_rows import DELIVERY, SHOWN, cell_schema, to_frame, to_table
 from deepglo.tasks.store.grid import DAY, SERIES, Span, day_of, days_of, series_ids, spans_of
+from deepglo.tasks.store.holds import EARLY_MINUTES
 from deepglo.tasks.store.partition import FIRST
 from deepglo.tasks.store.snapshot import TEXT, write_layer
 from deepglo.tasks.validation.report import Problem
@@ -46,7 +48,8 @@ class Read:
 
     rows: int = 0
     bad: int = 0
-    days: set[int] = field(default_factory=set)
+    days: dict[int, float] = field(default_factory=dict)
+    """The days that it has rows for, each with the minute of its earliest, or NaN."""
     last_sale: int | None = None
     lost: set[int] = field(default_factory=set)
     has_undated: bool = False
@@ -56,6 +59,12 @@ class Read:
     @property
     def span(self) -> Span | None:
         return (min(self.days), max(self.days)) if self.days else None
+
+    @property
+    def starts_midday(self) -> bool:
+        """Whether its first day begins hours after its days usually do."""
+        first, *others = (self.days[day] for day in sorted(self.days))
+        return bool(others) and first > float(np.median(others)) + EARLY_MINUTES
 
     @property
     def lost_spans(self) -> tuple[Span, ...]:
@@ -99,7 +108,9 @@ class _Batch:
         self.keys = list(self.settings.sales.keys)
         self.stored = cell_schema(reading.text)
         own = [(ROW, pa.int64()), (DATE, pa.timestamp("s")), *((key, TEXT) for key in self.keys)]
-        self.schema = pa.schema([*own, *(f for f in self.stored if f.name not in (SERIES, DAY, SHOWN))])
+        # Numbers are checked at the precision that they were written in.
+        values = [(f.name, pa.float64() if f.type == pa.float32() else f.type) for f in self.stored]
+        self.schema = pa.schema([*own, *(column for column in values if column[0] not in (SERIES, DAY, SHOWN))])
         self.spilled = Spilled({delivery: Read() for delivery in self.names})
         self.tables: list[pa.Table] = []
         self.unreadable: list[pd.DataFrame] = []
@@ -133,8 +144,7 @@ class _Batch:
             if sum(map(len, self.tables)) >= min(SPILL_ROWS, limit):
                 self._flush()
             if len(self.series) > limit:
-                self.series = pd.DataFrame()
-                raise DataError(too_many_series(arrival.entry.name, limit))
+                raise too_many_series(arrival.entry.name, limit)
 
     def _add(self, delivery: int, rows: Rows) -> None:
         read, table = self.spilled.reads[delivery], rows.table.assign(**{DELIVERY: delivery})
@@ -181,7 +191,8 @@ class _Batch:
         for start, stop in zip(starts, np.append(starts, len(lines))[1:], strict=True):
             read, own = self.spilled.reads[deliveries[start]], slice(start, stop)
             read.bad += int(bad[own].sum())
-            read.days.update(pd.unique(days[own][kept[own]]).tolist())
+            for day, minute in lines[MINUTE][own][kept[own]].groupby(days[own][kept[own]]).min().to_dict().items():
+                read.days[day] = float(np.fmin(minute, read.days.get(day, np.nan)))
             read.lost.update(days[own][keyless[own]].tolist())
             read.has_undated |= bool((dropped[own] & ~keyless[own]).any())
             read.last_sale = int(days[own][sold[own]].max(initial=read.last_sale or 0)) or None
@@ -207,8 +218,8 @@ def earliest(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
     return series.drop_duplicates(SERIES, ignore_index=True)
 
 
-def too_many_series(subject: str, limit: int) -> str:
-    return (
+def too_many_series(subject: str, limit: int) -> Refused:
+    return Refused(
         f"{subject} takes the number of series past the limit of {limit:,}. Check that `keys` names no receipt or "
         "line number, or raise [validation] max_series."
     )

@@ -76,7 +76,9 @@ class _Staging:
 
     def run(self) -> Staged:
         stored_entries = read_entries(self.before)
-        arrivals, skipped, problems = sort_out(self.deliveries, stored_entries, self.mapper, reread=self.reread)
+        arrivals, skipped, problems = sort_out(
+            self.deliveries, stored_entries, self.mapper, reread=self.reread, files=not self.settings.sales.query
+        )
         self.problems += problems
         attributes, keep_attributes = self._attributes()
         report_progress("Reading the sales")
@@ -90,7 +92,7 @@ class _Staging:
         stored = self.before.latest(SERIES_TABLE, SERIES)
         series = gather_series(stored, [spilled.series for spilled in spills if spilled.series])
         if series is not None and len(series) > (limit := self.settings.validation.max_series):
-            raise DataError(too_many_series("The source", limit))
+            raise too_many_series("The source", limit)
         merged: list[Merged] = []
         if series is not None:
             if not keep_attributes:
@@ -201,6 +203,7 @@ class _Staging:
             files=[file for spilled in spills for file in spilled.files],
             covered=[spilled.covered for spilled in spills if spilled.covered],
             withdrawn=withdrawn,
+            clipped={a.entry.id: min(reads[a.entry.id].days) for a in sound if _is_clipped(a, reads[a.entry.id])},
             store_keys=reading.store_keys,
             orders=orders(entries.values()),
             read=[arrival.entry.id for arrival in sound],
@@ -221,6 +224,13 @@ class _Staging:
         if not set(tallied) <= set(before.tallied) or before.rules.roles != self.draft.commit.rules.roles:
             changed += map(block_span, tallied_blocks(self.before))
         self.draft = recount(self.draft.amended(tallied=tallied), _by_block(changed), self.mapper)
+
+
+def _is_clipped(arrival: Arrival, read: Read) -> bool:
+    before = arrival.before
+    if before is None or before.first is None or before.last is None or read.span is None:
+        return False
+    return before.first <= read.span[0] < before.last and not arrival.is_reread and read.starts_midday
 
 
 def _by_block(spans: Iterable[Span]) -> dict[int, Span]:

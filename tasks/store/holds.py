@@ -18,6 +18,7 @@ NOISE = 5
 """A change counts when it is this many times the store's mean change from its usual."""
 TOO_LITTLE, SURGE, OTHER_UNITS, BEYOND_ANY_EVENT = 0.5, 1.8, 5, 20
 EARLY_MINUTES = 120
+STEADY_ROWS = 10
 
 
 @dataclass(frozen=True)
@@ -38,44 +39,61 @@ class Holds:
 
 
 def find_holds(stores: Tally, whole: Tally, holidays: Flags, accepted: Iterable[int]) -> Holds:
-    """`holidays` marks the days, and `accepted` lists the positions of days that were declared real."""
+    """`holidays` marks the days and one more, and `accepted` lists the positions of days that were declared real."""
     trading = stores["observed"] - stores["closed"]
+
+    def usual(values: Counts) -> Counts:
+        return _usual(np.where(trading > 0, values, np.nan))
+
     with np.errstate(divide="ignore", invalid="ignore"):
         # As if every series had been open and had a value.
         volume = np.where(trading > 0, stores["volume"] * stores["rows"] / trading, np.nan)
         # The typical sale, without the largest, which may be an outlier.
         size = (stores["log_volume"] - np.log(stores["largest"])) / (stores["sellers"] - 1)
         size[stores["sellers"] < 2] = np.nan
-        usual = _usual(volume)
-        ratio = np.where(usual > 0, volume / usual, np.nan)
-    swing = np.log((ratio + 0.05) / 1.05)
-    resized = size - _usual(size)
-    unusual = _beyond_noise(swing) & (_usual(np.where(trading > 0, stores["sellers"], np.nan)) >= 2)
-    rows_arrived = stores["rows"] >= TOO_LITTLE * _usual(np.where(trading > 0, stores["rows"], np.nan))
+        usual_volume = usual(volume)
+        ratio = np.where(usual_volume > 0, volume / usual_volume, np.nan)
+        top_share = usual(stores["largest"]) / usual_volume
+    sellers = usual(stores["sellers"])
+    few_rows = stores["rows"] < TOO_LITTLE * usual(stores["rows"])
+    # Until the store's own noise is known, a drop with all its rows in place must be a collapse to count.
+    unusual = _beyond_noise(np.log((ratio + 0.05) / 1.05), np.where(few_rows, 0.15, 0.5)) & (sellers >= 2)
 
-    festive = holidays | _shifted(holidays, 1) | np.append(holidays[1:], False)
-    festive = festive[: volume.shape[1]] | np.any([_shifted(ratio < 0.6, days) for days in (364, 365, 366)], axis=0)
+    festive = (holidays | _shifted(holidays, 1))[:-1] | holidays[1:]
+    festive = festive | np.any([_shifted(ratio < 0.6, days) for days in (364, 365, 366)], axis=0)
     event, promoted = _planned_days(whole)
     boosted = festive | event | promoted
 
-    units = _beyond_noise(resized) & (np.abs(resized) >= np.log(OTHER_UNITS))
+    resized = size - usual(size)
+    units = _beyond_noise(resized, 0.15) & (np.abs(resized) >= np.log(OTHER_UNITS))
     units &= np.where(resized > 0, ratio >= OTHER_UNITS, ratio <= 1 / OTHER_UNITS)
     units &= ~boosted | (np.abs(resized) >= np.log(BEYOND_ANY_EVENT))
-    low = unusual & (ratio < TOO_LITTLE) & ~festive & ~(event & rows_arrived)
+
+    one_series = ((stores["sellers"] == sellers - 1) | (top_share > 0.7)) & (ratio >= TOO_LITTLE * (1 - top_share))
+    low = unusual & (ratio < TOO_LITTLE) & ~one_series & ~festive & (few_rows | ~event)
+    low |= _cut_short(stores["rows"]) & (trading > 0) & ~festive
+
     cut_off = np.zeros_like(low)
     if stores["minute"].any():
         closing = np.where(stores["minute"] > 0, stores["minute"], np.nan)
-        early = _usual(closing) - closing
-        cut_off = (early > EARLY_MINUTES) & _beyond_noise(early / EARLY_MINUTES, 0.8) & ~festive
+        early = (usual(closing) - closing) / EARLY_MINUTES
+        cut_off = (early > 1) & _beyond_noise(1.25 * early, 0.15) & (ratio < 1) & ~festive
 
     for day in accepted:
         # For as long as the usual lags behind, days like the accepted one are real too.
         later = slice(day, day + 7 * WEEKS)
-        alike = (ratio[:, later] >= TOO_LITTLE * ratio[:, [day]]) & (ratio[:, later] <= ratio[:, [day]] / TOO_LITTLE)
+        unlike = (ratio[:, later] < TOO_LITTLE * ratio[:, [day]]) | (ratio[:, later] > ratio[:, [day]] / TOO_LITTLE)
         for found in (low, units, cut_off):
-            found[:, later] &= ~(alike & found[:, [day]])
+            found[:, later] &= unlike | ~found[:, [day]]
     surge = unusual & (ratio > SURGE) & ~boosted & ~units
     return Holds(low & ~units & ~cut_off, units, cut_off & ~units, surge, ratio.astype(np.float32))
+
+
+def _cut_short(rows: Counts) -> Flags:
+    """Where a store that sent the same rows every day for a week sends under half of them."""
+    week = sliding_window_view(np.pad(rows, ((0, 0), (7, 0))), 7, axis=1)[:, :-1]
+    fewest = week.min(axis=2)
+    return np.greater_equal(fewest, np.maximum(0.9 * week.max(axis=2), STEADY_ROWS)) & (rows < TOO_LITTLE * fewest)
 
 
 def _usual(values: Counts) -> Counts:
@@ -87,12 +105,12 @@ def _usual(values: Counts) -> Counts:
     return np.where(count >= ENOUGH_WEEKS, median, np.nan)[..., 0]
 
 
-def _beyond_noise(change: Counts, leniency: float = 1.0) -> Flags:
+def _beyond_noise(change: Counts, assumed_noise: Counts | float) -> Flags:
     # Capped, so that a fault that lasts does not pass itself off as noise.
     size = np.abs(change)
     seen = _trailing_sum(np.isfinite(size))
     noise = _trailing_sum(np.nan_to_num(size).clip(max=1)) / seen.clip(min=1)
-    return np.greater(size, leniency * NOISE * np.where(seen >= 7, noise, 0.15))
+    return np.greater(size, NOISE * np.where(seen >= 7, noise, assumed_noise))
 
 
 def _trailing_sum(values: Counts | Flags) -> Counts:

@@ -47,12 +47,13 @@ def store_problems(arrivals: Arrivals, inspections: Sequence[Inspection], since:
         if len(days):
             day, store = start + days[-1], stores[-1]
             where = "" if meaning.store == WHOLE_SOURCE else f' for "{meaning.stores[store]}"'
+            ratio = holds.ratio[store, day]
+            share = "" if np.isnan(ratio) else f", with {ratio:,.0%} of the usual volume"
             others = f" ({len(days):,} days like this)" if len(days) > 1 else ""
             yield Problem(
                 check=check,
                 level=level,
-                found=f"{what}{where} on {date_of(meaning.first + day)}, with "
-                f"{holds.ratio[store, day]:,.0%} of the usual volume{others}",
+                found=f"{what}{where} on {date_of(meaning.first + day)}{share}{others}",
                 fix="Check that no rows were sent twice." if level == "note" else f"{_UNKNOWN} Send them again.",
                 column=column,
                 value=meaning.stores[store] or None,

@@ -11,7 +11,7 @@ Level = Literal["note", "quarantine", "refuse"]
 Outcome = Literal["pass", "quarantine", "refuse"]
 
 CHECKS = (
-    *("schema", "bad_rows", "unreadable", "keys", "dates", "date_span", "future_sales", "range", "returns", "size"),
+    *("schema", "bad_rows", "unreadable", "keys", "dates", "date_span", "future_sales", "range", "returns"),
     *("duplicate_file", "overlap", "restated", "attributes", "plan", "settings", "expectations", "frequency"),
     *("freshness", "volume", "units", "cut_off", "surge", "silent_store", "blank_demand", "outlier", "leak"),
     *("plan_gaps", "plan_unmatched", "stray_dates", "short_history"),

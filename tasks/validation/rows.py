@@ -132,6 +132,9 @@ class Screen:
                 subject[column] = values.where(values != "").astype("str")
             elif values.dtype.kind == "f":
                 subject[column] = values.where(np.isfinite(values))
+            else:
+                # Only in this unit does Great Expectations compare dates without a loop.
+                subject[column] = values.astype("datetime64[ns]")
         problems = []
         for failure in run_suite(subject, self.own):
             spec = self.own[failure.position]

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from deepglo.tasks.ingest.staged import Staged
 
 _MAY_YET_ARRIVE = ("freshness", "volume")
+_OF_THE_SOURCE = ("frequency", "date_span")
 _OF_A_DATE = (*_MAY_YET_ARRIVE, "units", "expectations")
 
 
@@ -66,7 +67,7 @@ def validate(
         problems += store_problems(arrivals, inspections, since)
     problems += series_problems(inspections, demand if isinstance(demand, str) else None)
 
-    standing = {a.check for a in accepted if a.check == "frequency" or (a.check in _OF_A_DATE and a.as_of == as_of)}
+    standing = {a.check for a in accepted if a.check in _OF_THE_SOURCE or (a.check in _OF_A_DATE and a.as_of == as_of)}
     problems = [_if_accepted(problem, {*accept, *standing}) for problem in problems]
     refusals = [problem for problem in problems if problem.level == "refuse"]
     return ValidationReport(
