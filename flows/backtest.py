@@ -11,7 +11,7 @@ from pydantic import PositiveInt
 
 from deepglo.flows.alerts import alert_on_crash, alert_on_failure
 from deepglo.flows.intake import Intake, take_in
-from deepglo.flows.stages import name_run, progress_artifact, stage
+from deepglo.flows.stages import progress_artifact, qualified, stage
 from deepglo.tasks.backtest import entries, output
 from deepglo.tasks.backtest.entries import FACTORS_OF, Entry, Trained
 from deepglo.tasks.backtest.options import DEFAULT_OUT, DEFAULT_WINDOWS, model_names
@@ -64,7 +64,6 @@ def backtest(
     output.check_output(opened, target, names)
     with open_runtime(opened) as runtime, scratch_folder(opened.state / "backtests") as work:
         job = Job(opened, take_in(opened, runtime, None), runtime, work)
-        name_run(f"backtest {job.intake.as_of}")
         periods = back_to_back(job.intake.history(opened), windows, opened.settings.forecast.horizon, retrain_every)
         forecasts, failures = _run_models(job, names, periods)
         if not forecasts:
@@ -86,11 +85,10 @@ def _run_models(job: Job, names: Sequence[str], windows: Sequence[Window]) -> tu
             try:
                 if factors in failures:
                     raise ModelError(failures[factors])
-                train_one = train.with_options(task_run_name=f"Train {name} through {through}")
-                trained[name] = train_one(job, name, through, trained.get(factors))
-                if name in forecasts:
-                    forecast_one = forecast.with_options(task_run_name=f"Forecast with {name} from {through}")
-                    forecasts[name] += forecast_one(job, trained[name], served)
+                with qualified(f"{name} {through}"):
+                    trained[name] = train(job, name, through, trained.get(factors))
+                    if name in forecasts:
+                        forecasts[name] = forecast(job, trained[name], served, forecasts[name])
             except ModelError as error:
                 failures[name] = str(error)
                 forecasts.pop(name, None)
@@ -109,8 +107,9 @@ def train(job: Job, name: str, through: date, factors: Trained | None) -> Traine
 
 
 @stage("Forecast")
-def forecast(job: Job, trained: Trained, windows: list[Window]) -> Entry:
-    return entries.forecast_trained(job.project, job.intake.history(job.project), trained, windows, job.runtime)
+def forecast(job: Job, trained: Trained, windows: list[Window], earlier: Entry) -> Entry:
+    history = job.intake.history(job.project)
+    return earlier + entries.forecast_trained(job.project, history, trained, windows, job.runtime)
 
 
 @stage("Score")

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from deepglo_core.evaluation.metrics import Metric
 
@@ -84,9 +85,9 @@ def _pull(ours: "pd.Series[float]", theirs: "pd.Series[float]") -> "pd.Series[fl
     return (ours / ours.sum()).sub(theirs / theirs.sum(), fill_value=0)
 
 
-def _periods(index: pd.Index) -> "pd.Index[int]":
+def _periods(index: pd.Index) -> NDArray[np.intp]:
     """Whole windows, whose days share an origin. With too few of them, equal runs of days within each."""
     window, windows = pd.factorize(index.get_level_values(0))
     step = index.get_level_values(1).to_numpy()
     runs = math.ceil(FEWEST_PERIODS / len(windows))
-    return pd.Index(window * runs + (step - 1) * runs // step.max())
+    return np.asarray(window * runs + (step - 1) * runs // step.max(), np.intp)
