@@ -1,0 +1,56 @@
+"""`deepglo demo`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from deepglo.deployments.terminal import console, progress_bars
+
+DEFAULT_FOLDER = Path("deepglo-demo")
+
+
+def demo(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="A new or empty folder.")] = DEFAULT_FOLDER,
+) -> None:
+    """Try deepglo on a simulated retailer: a few nights and a backtest, in about two minutes."""
+    from deepglo.deployments.server import prefect_session
+    from deepglo.tasks.backtest.options import DEFAULT_OUT
+    from deepglo.tasks.backtest.results import REPORT_FILE as BACKTEST_REPORT
+    from deepglo.tasks.backtest.verdict import verdict
+    from deepglo.tasks.demo.folder import SCRIPT, DemoFolder
+    from deepglo.tasks.forecasts.published import DAILY_FILE, REPORT_FILE, Published
+    from deepglo.tasks.project import Project
+
+    shop, retailer = DemoFolder(folder, SCRIPT), SCRIPT.retailer
+    shop.prepare()
+    project = Project.open(folder)
+    console.print(
+        f"A simulated retailer in {folder}: {retailer.series:,} series in {retailer.stores} stores, "
+        f"with {retailer.days:,} days of sales. None of it is real.",
+        style="bold",
+    )
+    with prefect_session(project):
+        with progress_bars():
+            from deepglo.flows.backtest import backtest
+            from deepglo.flows.nightly import nightly
+
+        for day in shop.nights:
+            shop.deliver(day)
+            if Published(project).night(day):
+                console.print(f"{day}: already published.")
+                continue
+            with progress_bars(f"The night of {day}"):
+                night = nightly(str(project.root), day)
+            assert night
+            work = "trained a model" if night.training else "rolled the same model forward"
+            console.print(f"{day}: took in the day's sales, {work}, and published {SCRIPT.horizon} days of forecasts.")
+        with progress_bars("Backtest"):
+            outcome = verdict(backtest(str(project.root), DEFAULT_OUT, SCRIPT.windows))
+
+    latest = folder / project.forecasts.name / "latest"
+    console.print(f"Backtest on the simulated sales: {outcome.headline}.\n")
+    console.print(f"Forecast:         {latest / DAILY_FILE}")
+    console.print(f"Forecast report:  {latest / REPORT_FILE}")
+    console.print(f"Backtest report:  {folder / DEFAULT_OUT / BACKTEST_REPORT}")
+    console.print("\nNext: `deepglo status` in that folder, or `deepglo init YOUR_FILE` in a new one.")
