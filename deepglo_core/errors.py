@@ -11,3 +11,7 @@ class DataError(DeepGLOError, ValueError):
 
 class ModelError(DeepGLOError):
     """A model diverged, cannot be loaded, or does not fit the data or settings given to it."""
+
+
+class NewerFormat(ModelError):
+    """A later release stored this, so it is whole but cannot be read here."""

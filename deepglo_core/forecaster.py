@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
+import torch
 from torch import Tensor
 
 from deepglo_core.data.forecast import Forecast
@@ -17,6 +18,13 @@ Progress = Callable[[str, int, int], None]
 
 def no_progress(stage: str, done: int, total: int) -> None:
     pass
+
+
+def choose_device(wanted: str) -> str:
+    """`auto` is CUDA where there is one, else the CPU."""
+    if wanted.startswith("cuda") and not torch.cuda.is_available():
+        raise ModelError(f'The device is "{wanted}", but torch finds no CUDA device. Set `device` to "auto" or "cpu".')
+    return wanted if wanted != "auto" else "cuda" if torch.cuda.is_available() else "cpu"
 
 
 @dataclass(frozen=True)
@@ -34,6 +42,15 @@ class Stored:
 
     values: dict[str, Any]
     tensors: dict[str, Tensor]
+
+    def holding(self, name: str, part: "Stored") -> "Stored":
+        tensors = {f"{name}.{key}": tensor for key, tensor in part.tensors.items()}
+        return Stored(self.values | {name: part.values}, self.tensors | tensors)
+
+    def part(self, name: str) -> "Stored":
+        prefix = f"{name}."
+        tensors = {key.removeprefix(prefix): tensor for key, tensor in self.tensors.items() if key.startswith(prefix)}
+        return Stored(self.values[name], tensors)
 
 
 @dataclass(frozen=True)

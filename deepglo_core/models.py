@@ -6,6 +6,7 @@ from deepglo_core.data.history import History
 from deepglo_core.errors import ModelError
 from deepglo_core.forecaster import Forecaster, Runtime, Stored
 from deepglo_core.parts.calendar import season_length
+from deepglo_core.retail.recipe import RETAIL_MODELS, fit_retail, restore_retail
 from deepglo_core.settings import DEFAULT_MODELS, PAPER_MODELS, ModelSettings
 
 
@@ -30,6 +31,8 @@ def fit_forecaster(
     """Train a model on `history`. `factors`, its recipe's TCN-MF on the same history, saves fitting that again."""
     if name == "seasonal_naive":
         return SeasonalNaive(horizon, season_length(history.step))
+    if name in RETAIL_MODELS:
+        return fit_retail(name, history, horizon, settings, runtime, factors)
     if name in PAPER_MODELS:
         return paper.fit_paper(name, history, horizon, settings, runtime, factors)
     raise _unknown(name)
@@ -38,6 +41,8 @@ def fit_forecaster(
 def restore_forecaster(name: str, stored: Stored) -> Forecaster:
     if name == "seasonal_naive":
         return SeasonalNaive.restore(stored)
+    if name in RETAIL_MODELS:
+        return restore_retail(name, stored)
     if name in PAPER_MODELS:
         return paper.restore_paper(name, stored)
     raise _unknown(name)

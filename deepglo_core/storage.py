@@ -7,7 +7,7 @@ from typing import Any
 
 import safetensors.torch
 
-from deepglo_core.errors import ModelError
+from deepglo_core.errors import ModelError, NewerFormat
 from deepglo_core.forecaster import Forecaster, Stored
 from deepglo_core.models import restore_forecaster
 
@@ -37,7 +37,7 @@ def load_forecaster(folder: Path) -> Forecaster:
     try:
         description = json.loads((folder / DESCRIPTION).read_bytes())
         if description["format_version"] > FORMAT_VERSION:
-            raise ModelError(
+            raise NewerFormat(
                 f"The model in {folder} has format {description['format_version']}, and this deepglo reads "
                 f"up to {FORMAT_VERSION}. Upgrade deepglo."
             )

@@ -12,8 +12,13 @@ def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
 def trailing_sum(values: Tensor, width: int) -> Tensor:
     """At each step, the sum of the last `width` steps, that one included."""
     # In single precision, a difference of running sums loses a small value that follows a large one.
-    running = values.double().cumsum(-1)
-    return (running - functional.pad(running, (width, 0))[..., :-width]).to(values.dtype)
+    return trailing_count(values.double(), width).to(values.dtype)
+
+
+def trailing_count(flags: Tensor, width: int) -> Tensor:
+    """`trailing_sum` for zeros and ones, which need no extra precision."""
+    running = flags.cumsum(-1)
+    return running - functional.pad(running, (width, 0))[..., :-width]
 
 
 def trailing_mean(values: Tensor, weights: Tensor, width: int) -> Tensor:

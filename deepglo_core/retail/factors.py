@@ -1,0 +1,181 @@
+"""TCN-MF: a few basis series that the whole panel shares, and the forecast that they give alone."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from deepglo_core.data.forecast import Forecast
+from deepglo_core.data.history import History
+from deepglo_core.data.panel import Panel
+from deepglo_core.forecaster import Diagnostics, Runtime, Stored, require_horizon
+from deepglo_core.parts.ridge import normal_equations
+from deepglo_core.parts.sampling import series_ids
+from deepglo_core.parts.schema import Schema
+from deepglo_core.parts.windows import last_steps, weighted_mean
+from deepglo_core.retail.basis import BasisState, BasisTCN, Days, advance, forecast_basis
+from deepglo_core.retail.drivers import design_matrix, plan_sums
+from deepglo_core.retail.loadings import LOADING_DAYS, BasisView, follow_basis, recency
+from deepglo_core.retail.rolling import add_up, days_since, require_rolled
+from deepglo_core.retail.series import PLAN_MARGIN, Series, level_days, warm_up_days
+
+
+@dataclass(frozen=True)
+class Reference:
+    """The series that the basis is read from, in order of `ids`. Their loadings stay fixed between trainings."""
+
+    ids: Tensor
+    loadings: Tensor
+    """(series, rank)"""
+    precision: Tensor
+    """(series,): the inverse of each one's noise."""
+
+    def sums(self, panel: Panel, series: Series, schema: Schema, days: int) -> FactorSums:
+        """What the reference series in `panel` say about its last `days` days of history, and about its plan."""
+        ids = torch.from_numpy(series_ids(panel))
+        places = torch.searchsorted(self.ids, ids).clamp(max=len(self.ids) - 1)
+        rows = (self.ids[places] == ids).nonzero()[:, 0]
+        weights = last_steps(series.levelled.established, days)[rows] * self.precision[places[rows], None]
+        ratio = last_steps(series.levelled.ratio, days)[rows]
+        gram, moment = normal_equations(weights.T.double(), self.loadings[places[rows]].double(), ratio.T.double())
+        plan = last_steps(plan_sums(series, schema, rows).T, days + len(panel.dates) - panel.history).T
+        return FactorSums(gram, moment, plan)
+
+
+@dataclass(frozen=True)
+class FactorSums:
+    """All that the basis needs from a partition. Its size does not depend on the number of series."""
+
+    gram: Tensor
+    moment: Tensor
+    plan: Tensor
+
+    def __add__(self, other: FactorSums) -> FactorSums:
+        return FactorSums(self.gram + other.gram, self.moment + other.moment, self.plan + other.plan)
+
+    def days(self, as_of: pd.Timestamp, schema: Schema, full_day: float) -> Days:
+        dates = pd.date_range(as_of - (len(self.gram) - 1) * schema.step, periods=len(self.plan), freq=schema.step)
+        return Days.of(self.gram, self.moment, full_day, design_matrix(dates, self.plan, schema), level_days(schema))
+
+
+@dataclass(frozen=True)
+class Factors:
+    """The retail recipe's global model."""
+
+    schema: Schema
+    horizon: int
+    trained_through: pd.Timestamp
+    reference: Reference
+    typical_loadings: Tensor
+    full_day: float
+    tcn: BasisTCN
+    anchor: BasisState
+    """The state `unsettled` days before training ended. Every roll starts there, so late corrections reach the basis."""
+    unsettled: int
+    losses: list[float]
+    training_basis: Tensor | None = None
+    """(rank, history), and `training_forecasts` (history, rank, horizon): each made from earlier days alone."""
+    training_forecasts: Tensor | None = None
+    rolled_to: pd.Timestamp | None = None
+    view: BasisView | None = None
+
+    @property
+    def name(self) -> str:
+        return "global"
+
+    @property
+    def days_back(self) -> int:
+        return LOADING_DAYS + warm_up_days(self.schema)
+
+    @property
+    def days_ahead(self) -> int:
+        return self.horizon + PLAN_MARGIN
+
+    def training_view(self, origin: int) -> BasisView:
+        assert self.training_basis is not None
+        assert self.training_forecasts is not None
+        return BasisView(self.training_basis[:, :origin], self.training_forecasts[origin], self.typical_loadings)
+
+    def days_to_roll(self, history: History) -> int:
+        """The days since the anchor, and before them those that make up the level."""
+        return days_since(self.trained_through, history) + self.unsettled + level_days(self.schema)
+
+    def roll(self, history: History, runtime: Runtime) -> Factors:
+        return self.rolled(history, add_up(partial(self._partition_sums, history), history, runtime))
+
+    def _partition_sums(self, history: History, partition: int) -> FactorSums:
+        days = self.days_to_roll(history)
+        panel = history.read(partition, days + warm_up_days(self.schema), self.days_ahead)
+        return self.reference.sums(panel, Series.of(panel, self.schema), self.schema, days)
+
+    def rolled(self, history: History, sums: FactorSums) -> Factors:
+        days, end = sums.days(history.as_of, self.schema, self.full_day), len(sums.gram)
+        state, _, _ = advance(self.anchor, self.tcn, days, range(level_days(self.schema), end))
+        linear, correction = forecast_basis(state, self.tcn, days, end)
+        future = (linear + self.tcn.trust[:, None] * correction).float()
+        view = BasisView(last_steps(state.basis, LOADING_DAYS).float(), future, self.typical_loadings)
+        return replace(self, rolled_to=history.as_of, view=view, training_basis=None, training_forecasts=None)
+
+    def predict(self, panel: Panel, horizon: int, levels: Sequence[float], device: str = "cpu") -> Forecast:
+        require_horizon(self, horizon)
+        require_rolled(self.rolled_to, panel)
+        assert self.view is not None
+        series = Series.of(panel, self.schema)
+        ratio, established = series.levelled.ratio[:, -LOADING_DAYS:], series.levelled.established[:, -LOADING_DAYS:]
+        shape = follow_basis(ratio, recency(established), self.view).forecast[:, :horizon]
+        level = series.levelled.level[:, -1:].where(
+            series.seen[:, -level_days(self.schema) :].any(1, keepdim=True), weighted_mean(series.sales, series.seen)
+        )
+        mean = (shape * level).numpy()
+        return Forecast.of(panel, levels, mean, np.repeat(mean[..., None], len(levels), -1), self.name)
+
+    def diagnostics(self) -> Diagnostics:
+        curves = {"basis TCN": list(enumerate(self.losses, 1))}
+        if self.view is None:
+            return Diagnostics(curves)
+        return Diagnostics(curves, self.view.past[:, -self.schema.history :], self.view.future)
+
+    def stored(self) -> Stored:
+        values = {
+            "schema": self.schema.model_dump(mode="json"),
+            "horizon": self.horizon,
+            "trained_through": self.trained_through.isoformat(),
+            "full_day": self.full_day,
+            "unsettled": self.unsettled,
+            "losses": self.losses,
+        }
+        tensors = {"typical_loadings": self.typical_loadings}
+        if self.training_basis is not None and self.training_forecasts is not None:
+            tensors |= {"training_basis": self.training_basis, "training_forecasts": self.training_forecasts}
+        return (
+            Stored(values, tensors)
+            .holding("reference", Stored({}, asdict(self.reference)))
+            .holding("anchor", Stored({}, asdict(self.anchor)))
+            .holding("tcn", Stored({}, self.tcn.state_dict()))
+        )
+
+    @classmethod
+    def restore(cls, stored: Stored) -> Factors:
+        values, tensors = stored.values, stored.tensors
+        tcn = BasisTCN(len(tensors["typical_loadings"]), values["horizon"])
+        tcn.load_state_dict(stored.part("tcn").tensors)
+        return cls(
+            schema=Schema.model_validate(values["schema"]),
+            horizon=values["horizon"],
+            trained_through=pd.Timestamp(values["trained_through"]),
+            reference=Reference(**stored.part("reference").tensors),
+            typical_loadings=tensors["typical_loadings"],
+            full_day=values["full_day"],
+            tcn=tcn,
+            anchor=BasisState(**stored.part("anchor").tensors),
+            unsettled=values["unsettled"],
+            losses=values["losses"],
+            training_basis=tensors.get("training_basis"),
+            training_forecasts=tensors.get("training_forecasts"),
+        )

@@ -1,0 +1,3 @@
+V = {}
+def K(name, default):
+    return V.get(name, default)

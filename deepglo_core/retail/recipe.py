@@ -1,0 +1,65 @@
+"""The retail recipe from start to finish."""
+
+from dataclasses import replace
+from functools import partial
+
+from deepglo_core.data.history import History
+from deepglo_core.errors import ModelError
+from deepglo_core.forecaster import Forecaster, Runtime, Stored
+from deepglo_core.parts.randomness import seeded
+from deepglo_core.parts.sampling import sample_panel
+from deepglo_core.parts.schema import Schema
+from deepglo_core.retail.examples import Sampler
+from deepglo_core.retail.factorisation import fit_factors
+from deepglo_core.retail.factors import Factors
+from deepglo_core.retail.features import Features
+from deepglo_core.retail.hybrid import Hybrid
+from deepglo_core.retail.profile import Profile
+from deepglo_core.retail.rolling import add_up
+from deepglo_core.retail.series import PLAN_MARGIN, Series
+from deepglo_core.retail.siblings import GroupSums
+from deepglo_core.retail.training import train_hybrid
+from deepglo_core.settings import ModelSettings
+
+RETAIL_MODELS = ("deepglo", "local", "global")
+
+
+def fit_retail(
+    name: str, history: History, horizon: int, settings: ModelSettings, runtime: Runtime, factors: Forecaster | None
+) -> Forecaster:
+    if name == "global" and factors:
+        return factors
+    panel = sample_panel(history, horizon + PLAN_MARGIN, runtime)
+    schema = Schema.of(panel)
+    series = Series.of(panel, schema)
+    if name == "local":
+        factors = None
+    elif factors is None:
+        factors = fit_factors(panel, series, schema, horizon, settings, runtime.progress)
+        if name == "global":
+            return factors
+    if factors and not (isinstance(factors, Factors) and (factors.trained_through, factors.horizon) == (panel.as_of, horizon)):
+        raise ModelError("The hybrid needs the retail recipe's TCN-MF, trained on the same days for the same horizon.")
+
+    profile = Profile.of(panel, series)
+    if len(panel) == history.series_count:
+        groups = GroupSums.of(panel.series, series, profile.groupings, profile.unit, panel.history)
+    else:
+        groups = add_up(partial(_group_sums, history, schema, profile), history, runtime)
+    siblings = groups.signals().of(panel.series, runtime.device)
+    attributes = profile.attribute_codes(panel.series).to(runtime.device)
+    features = Features(series.to(runtime.device), siblings, attributes, schema, profile, horizon)
+    del panel
+    with seeded(settings.seed) as random:
+        network, calibration, curves = train_hybrid(Sampler(features, factors, random), settings, runtime.progress)
+    factors = factors and replace(factors, training_basis=None, training_forecasts=None)
+    return Hybrid(schema, profile, horizon, history.as_of, factors, network, calibration, curves)
+
+
+def restore_retail(name: str, stored: Stored) -> Forecaster:
+    return Factors.restore(stored) if name == "global" else Hybrid.restore(stored)
+
+
+def _group_sums(history: History, schema: Schema, profile: Profile, partition: int) -> GroupSums:
+    panel = history.read(partition, schema.history, 1)
+    return GroupSums.of(panel.series, Series.of(panel, schema), profile.groupings, profile.unit, schema.history)
