@@ -1,11 +1,19 @@
 """The `deepglo` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
 
 import sys
-from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
+from deepglo.deployments.commands.backfill import backfill
+from deepglo.deployments.commands.backtest import backtest
+from deepglo.deployments.commands.check import check
+from deepglo.deployments.commands.demo import demo
+from deepglo.deployments.commands.init import init
+from deepglo.deployments.commands.models import models
+from deepglo.deployments.commands.run import run
+from deepglo.deployments.commands.serve import serve
+from deepglo.deployments.commands.status import status
+from deepglo.deployments.commands.train import train
 from deepglo.deployments.terminal import errors
 from deepglo_core.errors import DeepGLOError
 
@@ -17,15 +25,9 @@ app = typer.Typer(
 )
 
 
-@app.callback()
-def _root() -> None:
-    pass
-
-
-for name in ("demo", "init", "check", "run", "train", "backtest", "backfill", "serve", "status", "models"):
-    if find_spec(f"deepglo.deployments.commands.{name}"):
-        command = getattr(import_module(f"deepglo.deployments.commands.{name}"), name)
-        app.add_typer(command, name=name) if isinstance(command, typer.Typer) else app.command(name)(command)
+for command in (demo, init, check, run, train, backtest, backfill, serve, status):
+    app.command()(command)
+app.add_typer(models, name="models")
 
 
 def main() -> None:

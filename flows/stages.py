@@ -1,7 +1,7 @@
 """What the tasks of every flow have in common: a stage's name, retries, progress and the run's name."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import UTC, date, datetime, timedelta
@@ -35,8 +35,8 @@ class _Stage(Task[Parameters, Result]):
     That search is slow, and fails on a pydantic model with a field named `keys`, as the settings have.
     """
 
-    def __call__(self, *args: Any, **options: Any) -> Any:  # type: ignore[override]
-        return super().__call__(*map(opaque, args), **options)
+    def __call__(self, *args: Any, wait_for: Iterable[object] = (), **options: Any) -> Any:  # type: ignore[override]
+        return super().__call__(*map(opaque, args), wait_for=[*map(opaque, wait_for)], **options)
 
 
 def stage(name: str) -> Callable[[Callable[Parameters, Result]], Task[Parameters, Result]]:

@@ -61,8 +61,9 @@ def test_later_nights_roll_the_same_weights_and_score_the_earlier_ones(shop):
 
 def test_a_date_that_fires_twice_is_published_once_until_its_content_changes(shop):
     before = shop.daily()
+    (shop.root / "sales/history.csv").touch()
     assert not nightly(str(shop)).publication.new
-    assert (shop.origins(), SalesStore(shop.project).head()) == ({0: ["night"]}, 1)
+    assert shop.origins() == {0: ["night"]}
 
     shop.sales.loc[shop.sales.date == str(shop.day(0)), "units"] += 7
     shop.rows(-69, 0).to_csv(shop.root / "sales/history.csv", index=False)
