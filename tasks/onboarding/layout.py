@@ -1,7 +1,7 @@
 """Which columns are the date, the demand and the keys. Where the sample cannot tell, the error names the flag."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from deepglo.tasks.errors import SettingsError
@@ -95,7 +95,7 @@ def _date(sample: Sample, hints: Hints) -> str:
 
 def _demand(sample: Sample, free: list[Column]) -> str:
     exact_others = (meaning.exactly for meaning in (names.STORE, names.ITEM, names.RECEIPT, names.CALENDAR))
-    others = (names.ID, names.NOT_DEMAND, names.is_covariate, *exact_others)
+    others: list[Callable[[str], bool]] = [names.ID, names.NOT_DEMAND, names.is_covariate, *exact_others]
     possible = [column for column in free if not any(meaning(column.name) for meaning in others)]
     numeric = [column.name for column in possible if column.holds_numbers]
     # A quantity column whose cells cannot be read must be reported, not passed over for the turnover beside it.
@@ -123,7 +123,7 @@ def _ask(sample: Sample, what: str, fix: str) -> SettingsError:
 
 
 def _listing(sample: Sample) -> str:
-    return f"Its columns are {_quoted(list(sample.columns))}." if sample.columns else "Its first column needs a name."
+    return f"Its columns are {_quoted(list(sample.columns))}." if sample.columns else "It has no column of ids."
 
 
 def _quoted(columns: list[str]) -> str:

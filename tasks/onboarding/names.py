@@ -41,7 +41,7 @@ CALENDAR = Meaning(r"year|month|week|weekday|day|hour|quarter")
 
 QUANTITY = Meaning(r"quantity|qty|units|unitsales|demand|sold|menge|anzahl|absatz|cantidad|quantite|quantidade|y")
 TURNOVER = Meaning(r"sales|revenue|turnover|amount|volume|umsatz|ventas|ventes|vendas")
-NOT_DEMAND = Meaning(r"cost|tax|vat|margin|stock|inventory|onhand|returns?|returned|forecast|rate|per")
+NOT_DEMAND = Meaning(r"cost|tax|vat|margin|stock|inventory|onhand|returns?|returned|forecast|rate|per|unnamed")
 
 PRICE = Meaning(r"(unit|sell|selling|sale|sales|retail|list)?price|preis|prix|precio|preco")
 DISCOUNT = Meaning(r"discount|markdown|rabatt")

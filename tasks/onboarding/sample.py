@@ -15,7 +15,7 @@ from deepglo.tasks.sources.cells import Cells, Head, Header
 from deepglo.tasks.sources.dates import DateStyle
 from deepglo.tasks.sources.files import open_unpacked
 from deepglo.tasks.sources.formats import is_text_file, read_cells
-from deepglo.tasks.sources.header import fold
+from deepglo.tasks.sources.header import fold, name_the_corner
 from deepglo.tasks.sources.rows import Delivery
 from deepglo.tasks.sources.text import as_text, tidy
 from deepglo_core.errors import DataError
@@ -124,7 +124,7 @@ class _HeaderFinder:
             raise DataError(
                 f"{self.delivery.name} has no row of column names near its top. Add one, such as: date,store,item,units"
             )
-        cells = [tidy(cell) for cell in head.rows[row]]
+        cells = [tidy(cell) for cell in name_the_corner(head.rows[row])]
         sheets = [other.sheet for other in heads if other.sheet and head.rows[row] in other.rows]
         self.rival_sheets = sheets if len(sheets) > 1 else []
         positions = {name: position for position, name in reversed(list(enumerate(cells))) if name}

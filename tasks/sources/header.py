@@ -9,6 +9,8 @@ from deepglo.tasks.sources.text import tidy
 from deepglo_core.errors import DataError
 
 NAMES_SHOWN = 12
+# What the settings call a first column with no header, as in the corner of a pivot table.
+UNNAMED = "unnamed"
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class Wanted:
     def _positions(self, cells: list[str]) -> dict[str, list[int]]:
         exact: dict[str, list[int]] = {}
         loose: dict[str, list[int]] = {}
-        for position, cell in enumerate(cells):
+        for position, cell in enumerate(name_the_corner(cells) if UNNAMED in self.required else cells):
             exact.setdefault(tidy(cell), []).append(position)
             loose.setdefault(fold(cell), []).append(position)
         named = (*self.required, *self.any_of, *self.optional)
@@ -84,6 +86,10 @@ class Wanted:
             f"{self.delivery} has no column {', '.join(missing)}. Its columns are: {shown or 'none'}."
             f"{nearest(missing[0].strip('`'), names)} Correct the header, or the names in deepglo.toml."
         )
+
+
+def name_the_corner(cells: list[str]) -> list[str]:
+    return [UNNAMED, *cells[1:]] if cells and not cells[0].strip() else cells
 
 
 def fold(name: str) -> str:

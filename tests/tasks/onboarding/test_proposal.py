@@ -92,6 +92,7 @@ def test_what_reads_both_ways_is_left_as_one_line_to_fill_in(tmp_path, rows, set
     ("text", "flag", "hints"),
     [
         ("date,receipt,item\n2024-01-01,1,tea\n2024-01-01,1,tea\n", "--count-rows", {"count_rows": True}),
+        (",date,item\n0,2024-01-01,tea\n1,2024-01-01,tea\n", "--count-rows", {"count_rows": True}),
         ("date,tea,jam\n2024-01-01,1,1\n", "--demand", {"demand": ["tea", "JAM"]}),
         ("date,1001,1002\n2024-01-01,1,1\n", "--demand", {"demand": ["1001", "1002"], "keys": ["sku"]}),
         ("sku,paid,sent,units\nA,2024-01-01,2024-01-02,2\n", "--date", {"date": "paid"}),
@@ -118,6 +119,12 @@ def test_keys_and_demand_are_told_from_their_neighbours(tmp_path, header, row, k
     rows = [row.format(n=n, day=DAYS[n // 4], item=n % 4) for n in range(24)]
     sales = proposal_for(tmp_path, "\n".join([header, *rows])).sales
     assert (sales["keys"], sales["demand"]) == (keys, demand)
+
+
+def test_a_pivot_table_is_read_though_its_corner_is_blank(tmp_path):
+    settings = written(proposal_for(tmp_path, ",2024-01-01,2024-01-02\ntea,1,2\njam,3,\n"))
+    expected = [("tea", "2024-01-01", 1), ("tea", "2024-01-02", 2), ("jam", "2024-01-01", 3)]
+    assert read_all(tmp_path, settings).sales == expected
 
 
 def test_a_single_series_needs_no_key(tmp_path):
