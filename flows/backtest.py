@@ -68,7 +68,8 @@ def backtest(
         forecasts, failures = _run_models(job, names, periods)
         if not forecasts:
             raise ModelError(_describe(failures))
-        results = deliver(job, forecasts, report(job, score(job, forecasts, periods, failures)), target)
+        metrics = score(job, forecasts, periods, failures, wait_for=list(forecasts.values()))
+        results = deliver(job, forecasts, report(job, metrics), target)
     if failures:
         raise ModelError(f"{_describe(failures)}\nThe other models' results are in {target}.")
     return results
@@ -86,7 +87,7 @@ def _run_models(job: Job, names: Sequence[str], windows: Sequence[Window]) -> tu
                 if factors in failures:
                     raise ModelError(failures[factors])
                 with qualified(f"{name} {through}"):
-                    trained[name] = train(job, name, through, trained.get(factors))
+                    trained[name] = train(job, name, through, trained.get(factors), wait_for=[job.intake])
                     if name in forecasts:
                         forecasts[name] = forecast(job, trained[name], served, forecasts[name])
             except ModelError as error:

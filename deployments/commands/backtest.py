@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.table import Table
 
 from deepglo.deployments.terminal import HERE, ProjectOption, console, progress_bars
 from deepglo.tasks.backtest.options import DEFAULT_OUT, DEFAULT_WINDOWS, MODELS, model_names
@@ -28,6 +27,8 @@ def backtest(
     project: ProjectOption = HERE,
 ) -> None:
     """Show how each model would have done on your past sales."""
+    import pandas as pd
+
     from deepglo.deployments.server import prefect_session
     from deepglo.tasks.backtest.output import check_output
     from deepglo.tasks.backtest.results import REPORT_FILE
@@ -44,11 +45,7 @@ def backtest(
 
     outcome = verdict(results)
     header, *rows = score_rows(results)
-    table = Table(header[0], box=None, pad_edge=False)
-    for label in header[1:]:
-        table.add_column(label, justify="right")
-    for row in rows:
-        table.add_row(*row)
+    table = pd.DataFrame(rows, columns=header).set_index(header[0]).to_string(index_names=False)
     console.print(f"{outcome.headline}.", style="bold")
     console.print(f"{outcome.scope}.", *outcome.findings, "", sep="\n")
     console.print(table)

@@ -80,7 +80,8 @@ def calibration(results: Results) -> Figure:
     chart = line_chart(
         "Days on which sales stayed under each quantile", marks, x_label="Quantile", x_format=percent, y_format=percent
     )
-    return Figure(chart, "Ties count half; the shading shows how many there were.")
+    tied_often = results.models[results.subject].has_ties
+    return Figure(chart, "Ties count half; the shading shows how many there were." if tied_often else "")
 
 
 def example(series: Example) -> Figure:

@@ -53,6 +53,11 @@ class ModelResult(BaseModel, frozen=True):
     by_attribute: dict[str, list[Segment]]
 
     @property
+    def has_ties(self) -> bool:
+        """Whether sales equal a quantile often enough to show."""
+        return any((point.at_or_below or 0) - (point.below or 0) > 0.01 for point in self.calibration)
+
+    @property
     def has_no_range(self) -> bool:
         """Whether the model gives one number for every quantile."""
         shares = {(point.below, point.at_or_below) for point in self.calibration}

@@ -85,7 +85,8 @@ def lead(comparison: Comparison) -> str:
 def interval(comparison: Comparison) -> str:
     if comparison.low is None or comparison.high is None:
         return ""
-    return f"{_amount(comparison.high)}{' more' if comparison.high > 0 else ''} to {_amount(comparison.low)} less"
+    most, least = _amount(comparison.low), _amount(comparison.high)
+    return f"{most} less to {least} more" if comparison.high > 0 else f"{least} to {most} less"
 
 
 def _headline(results: Results, against: Comparison) -> str:

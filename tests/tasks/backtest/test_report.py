@@ -53,7 +53,12 @@ def test_the_page_is_offline_fits_a_phone_and_shows_ids_as_text(backtest):
     ("low", "high", "headline", "finding"),
     [
         (-0.3, -0.1, "seasonal_naive wins, with 20% less error than deepglo", "runs from 10% to 30% less"),
-        (-0.4, 0.05, "seasonal_naive leads, with 20% less error than deepglo, which may be chance", "5.0% more to 40%"),
+        (
+            -0.4,
+            0.05,
+            "seasonal_naive leads, with 20% less error than deepglo, which may be chance",
+            "less to 5.0% more",
+        ),
     ],
 )
 def test_the_verdict_names_whoever_wins_and_claims_no_more_than_the_interval(backtest, low, high, headline, finding):
