@@ -1,6 +1,6 @@
 """From the cells that a source delivered to the panel that a model sees."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -13,7 +13,7 @@ from deepglo_core.data.gaps import LOOK_BACK, carry_on, fill_labels
 from deepglo_core.data.meaning import Meaning
 from deepglo_core.data.outliers import REACH, find_outliers
 from deepglo_core.data.panel import Flags, Floats, Panel
-from deepglo_core.data.plan import lay_out_plan
+from deepglo_core.data.plan import COMPLETE, lay_out_plan
 from deepglo_core.data.public_holidays import HOLIDAY
 
 YEAR_OF_HOLIDAYS = 400
@@ -60,7 +60,10 @@ def assemble(delivered: Delivered, meaning: Meaning, back: int, ahead: int) -> A
     history = now - start
     shown, shown_history = slice(margin, None), slice(margin, history)
     cells = delivered.cells(start, stop, [DEMAND, *roles.known, *roles.past])
-    _add_plan(cells, delivered, meaning)
+    _hide_answers(cells, meaning)
+    plan = delivered.plan(start, stop)
+    for column, values, wins in _planned(cells, delivered, meaning, None if plan is None else plan[plan[COMPLETE]]):
+        np.copyto(cells.values[column], values, where=wins)
 
     net = cells.values[DEMAND][:, :history]
     started = np.arange(start, stop) >= delivered.first[:, None]
@@ -75,12 +78,18 @@ def assemble(delivered: Delivered, meaning: Meaning, back: int, ahead: int) -> A
     if roles.price in roles.known:
         _mark_price_gaps(cells, meaning)
     filled = {column: cells.values[column][:, history:] == GAP for column in roles.known}
-    can_sell = started & _is_open(cells, delivered, meaning, closed, reported)
-    if roles.listed:
-        carry_on(cells.values[roles.listed], history, regular=False)
-        can_sell &= cells.values[roles.listed] != 0
-        np.nan_to_num(cells.values[roles.listed], copy=False, nan=1, posinf=1)
+    # Exceptions go on last, so that a promotion that has ended is not taken for the regular value.
+    exceptions = list(_planned(cells, delivered, meaning, None if plan is None else plan[~plan[COMPLETE]]))
+    if roles.open:
+        _fill_open(cells, delivered, meaning, closed)
     _fill_gaps(cells, meaning)
+    for column, values, wins in exceptions:
+        np.copyto(cells.values[column], values, where=wins)
+        filled[column] &= ~wins[:, history:]
+
+    can_sell = started & (cells.values[roles.open] != 0 if roles.open else ~closed)
+    if roles.listed:
+        can_sell &= np.nan_to_num(cells.values[roles.listed], copy=False, nan=1, posinf=1) != 0
     if roles.price in roles.known and meaning.blank_price_unlists:
         unlisted = np.isnan(cells.values[roles.price])
         unlisted[:, :history] &= ~(demand > 0)
@@ -113,26 +122,29 @@ def assemble(delivered: Delivered, meaning: Meaning, back: int, ahead: int) -> A
     return Assembled(panel, net[:, shown], outliers[:, shown], silent, filled)
 
 
-def _add_plan(cells: Cells, delivered: Delivered, meaning: Meaning) -> None:
-    """The plan overrules the sales' own rows after `as_of`, and fills their gaps before it. Nothing else is later."""
-    history = max(meaning.as_of + 1 - cells.start, 0)
-    known = [column for column in cells.values if column in meaning.roles.known]
-    for column in cells.values:
-        if column not in known:
-            cells.values[column][:, history:] = GAP
+def _hide_answers(cells: Cells, meaning: Meaning) -> None:
+    for column, values in cells.values.items():
+        if column not in meaning.roles.known:
+            values[:, meaning.as_of + 1 - cells.start :] = GAP
         elif column in meaning.leaking:
-            cells.values[column].fill(GAP)
-    stop = cells.start + cells.shape[1]
-    plan = delivered.plan(cells.start, stop)
-    if plan is None:
+            values.fill(GAP)
+
+
+def _planned(
+    cells: Cells, delivered: Delivered, meaning: Meaning, plan: pd.DataFrame | None
+) -> Iterator[tuple[str, Floats, Flags]]:
+    """Each column's planned values, and where they win: everywhere after `as_of`, and in the sales' gaps before."""
+    if plan is None or plan.empty:
         return
-    planned = Cells.empty(cells.shape[0], cells.start, stop, {c: c in cells.names for c in known if c in plan})
+    history = meaning.as_of + 1 - cells.start
+    text = {column: column in cells.names for column in meaning.roles.known if column in plan}
+    planned = Cells.empty(cells.shape[0], cells.start, cells.start + cells.shape[1], text)
     planned.names = {column: cells.names[column] for column in planned.names}
     lay_out_plan(plan, delivered.series, planned)
     for column, values in planned.values.items():
         wins = values != GAP
         wins[:, :history] &= ~np.isfinite(cells.values[column][:, :history])
-        np.copyto(cells.values[column], values, where=wins)
+        yield column, values, wins
 
 
 def _store_days(series: pd.DataFrame, meaning: Meaning, start: int, stop: int) -> tuple[Flags, Flags, Flags]:
@@ -167,12 +179,10 @@ def _may_be_lost(absent: Flags, meaning: Meaning, start: int) -> Flags:
     return absent & beside[:, :-2] & beside[:, 2:] & doubtful
 
 
-def _is_open(cells: Cells, delivered: Delivered, meaning: Meaning, closed: Flags, reported: Flags) -> Flags:
-    """The `open` column where it has a value, and the store's habits elsewhere. Fills the column's gaps to match."""
-    column = meaning.roles.open
-    if column is None:
-        return ~closed
-    values, history = cells.values[column], reported.shape[1]
+def _fill_open(cells: Cells, delivered: Delivered, meaning: Meaning, closed: Flags) -> None:
+    """Where the `open` column has no value, the store keeps to its habits."""
+    column = str(meaning.roles.open)
+    values, history = cells.values[column], meaning.as_of + 1 - cells.start
     unstated = ~np.isfinite(values)
     if meaning.axis.daily and unstated[:, history:].any():
         year = delivered.cells(meaning.as_of + 1 - YEAR_OF_HOLIDAYS, meaning.as_of + 1, [column])
@@ -182,7 +192,6 @@ def _is_open(cells: Cells, delivered: Delivered, meaning: Meaning, closed: Flags
         usual = usually_closed(stated == 0, np.isfinite(stated), dates, holidays, recent=True, times=1)
         closed = np.hstack([closed[:, :history], closed[:, history:] | usual[:, YEAR_OF_HOLIDAYS:]])
     np.copyto(values, ~closed, where=unstated)
-    return np.not_equal(values, 0)
 
 
 def _mark_price_gaps(cells: Cells, meaning: Meaning) -> None:
@@ -201,4 +210,4 @@ def _fill_gaps(cells: Cells, meaning: Meaning) -> None:
         elif column in meaning.neutral:
             values[values == GAP] = meaning.neutral[column]
         else:
-            carry_on(values, history, regular=True)
+            carry_on(values, history, regular=column != meaning.roles.listed)

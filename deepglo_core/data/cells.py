@@ -8,9 +8,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from deepglo_core.data.panel import Floats, Labels
+from deepglo_core.errors import DataError
 
 Ints = NDArray[np.int64]
 
+MAX_LABELS = 30_000
 DEMAND = "__demand"
 GAP = np.float32(np.inf)
 """A cell that the source says nothing about. NaN is different: the source has the cell, and left it blank."""
@@ -84,6 +86,10 @@ class Cells:
 
 def as_labels(positions: Floats, names: Sequence[str]) -> Labels:
     """Keep only the names in use, sorted, so that neither the order of rows nor other days show in the codes."""
+    if len(names) > MAX_LABELS:
+        raise DataError(
+            f"A text column in `known` has over {MAX_LABELS:,} values, such as {names[0]!r}. Take it out of `known`."
+        )
     codes = np.where(np.isfinite(positions), positions + 1, 0).astype(np.int16)
     used = np.bincount(codes[codes > 0], minlength=len(names) + 1)[1:] > 0
     return Labels(codes, tuple(names)).recoded(sorted(name for name, kept in zip(names, used, strict=True) if kept))

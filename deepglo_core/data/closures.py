@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from deepglo_core.data.panel import Flags
@@ -19,9 +20,9 @@ def usually_closed(
     the last weeks decide the weekdays where they can. A holiday speaks for itself once it has been seen `times` times.
     """
     days = shut.shape[1]
-    weekdays = dates.dayofweek.to_numpy()
+    weekdays = dates.day_of_week.to_numpy()
     # A refurbishment says nothing about the usual week.
-    seen = seen & _within_days(seen & ~shut, 6)
+    seen = seen & _between(seen & ~shut, 6)
     working = seen & (holidays[:, :days] == 0)
     by_weekday = np.zeros((len(shut), 7), dtype=bool)
     for weekday in range(7):
@@ -47,9 +48,8 @@ def _count(shut: Flags, seen: Flags) -> tuple[NDArray[np.int64], NDArray[np.int6
     return seen.sum(axis=1), (shut & seen).sum(axis=1)
 
 
-def _within_days(flags: Flags, reach: int) -> Flags:
-    near = flags.copy()
-    for shift in range(1, reach + 1):
-        near[:, shift:] |= flags[:, :-shift]
-        near[:, :-shift] |= flags[:, shift:]
-    return near
+def _between(flags: Flags, reach: int) -> Flags:
+    """Where a flag lies within reach on both sides, taking the days to come as flagged."""
+    near = sliding_window_view(np.pad(flags, ((0, 0), (reach, reach)), constant_values=True), reach + 1, axis=1)
+    found = np.asarray(near.any(axis=2))
+    return np.logical_and(found[:, :-reach], found[:, reach:])

@@ -16,7 +16,7 @@ from deepglo_core.data.cells import DEMAND, GAP, Axis, Cells, Ints
 from deepglo_core.data.history import History
 from deepglo_core.data.meaning import Meaning, all_roles, work_out_meaning
 from deepglo_core.data.panel import Panel
-from deepglo_core.data.plan import FROM, TO, blanks_to_gaps, is_complete
+from deepglo_core.data.plan import COMPLETE, FROM, TO, blanks_to_gaps, is_complete, levels
 from deepglo_core.data.public_holidays import Calendar
 from deepglo_core.data.stores import store_candidates
 from deepglo_core.data.tally import WHOLE_SOURCE, Tally, count_cells
@@ -104,6 +104,14 @@ class _Frames:
     store: str | None
     calendar: Calendar
 
+    @property
+    def planned(self) -> dict[str, bool]:
+        if self.plan is None:
+            return {}
+        columns = [column for column in self.roles.known if column in self.plan]
+        steady = levels(self.plan[self.plan[COMPLETE]], columns)
+        return {column: column in steady for column in columns}
+
     def day_of(self, as_of: pd.Timestamp) -> int:
         if as_of < self.axis.origin:
             raise DataError(f"as_of is {as_of}, before the first sales on {self.axis.origin}.")
@@ -171,7 +179,7 @@ class FrameHistory:
             store=frames.store,
             calendar=frames.calendar,
             series=int((frames.first <= self.day).sum()),
-            planned=() if frames.plan is None else list(frames.plan.columns),
+            planned=frames.planned,
         )
 
 
@@ -204,7 +212,7 @@ def _number_series(sales: pd.DataFrame, keys: Sequence[str]) -> tuple[Ints, pd.D
     series = groups.head(1)[list(keys)].apply(_as_text).reset_index(drop=True)
     if blank := [key for key in keys if (series[key] == "").any()]:
         raise DataError(f"Key column {blank[0]!r} is blank in some rows. Fill it in, or drop those rows.")
-    ranks = series.groupby(list(keys)).ngroup().to_numpy()
+    ranks = series.groupby(list(keys)).ngroup().to_numpy(np.int64)
     return ranks[groups.ngroup().to_numpy()], series.drop_duplicates().sort_values(list(keys), ignore_index=True)
 
 
@@ -216,18 +224,18 @@ def _times(values: pd.Series, name: str) -> pd.Series:
         times = pd.DatetimeIndex(pd.to_datetime(distinct, format="ISO8601")).tz_localize(None)
     except (ValueError, TypeError) as error:
         raise DataError(f"Column {values.name!r} of the {name} must hold dates, or text such as 2024-03-09.") from error
-    return pd.Series(pd.Categorical.from_codes(codes, times)).cat.reorder_categories(times.sort_values(), ordered=True)
+    return pd.Series(pd.Categorical(times).take(codes)).cat.as_ordered()
 
 
 def _axis_of(times: pd.Series) -> Axis:
     dates = pd.DatetimeIndex(times.cat.categories)
     step = pd.Timedelta(days=1)
     if len(dates) > 1:
-        step = pd.Timedelta(np.gcd.reduce(np.diff(dates.as_unit("us").to_numpy()).astype(np.int64)), "us")
+        step = pd.Timedelta(microseconds=int(np.gcd.reduce(np.diff(dates.as_unit("us").to_numpy()).astype(np.int64))))
     if (
         len(dates) > 2
         and np.diff(dates.to_numpy()).min() >= np.timedelta64(28, "D")
-        and (named := pd.infer_freq(dates))
+        and (named := pd.DatetimeIndex(dates, freq="infer").freq)
     ):
         return Axis(dates[0], to_offset(named))
     return Axis(dates[0], to_offset(step))

@@ -1,6 +1,6 @@
 """What a source's columns and silences mean, judged from the days through `as_of`."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -76,9 +76,9 @@ def work_out_meaning(
     store: str | None,
     calendar: Calendar,
     series: int,
-    planned: Collection[str],
+    planned: Mapping[str, bool],
 ) -> Meaning:
-    """`series` counts those with a row by `as_of`, and `planned` names the columns that a plan source has."""
+    """`series` counts those with a row by `as_of`, and `planned` says whether each plan column is a level."""
     so_far = {key: tally.between(first, as_of + 1) for key, tally in tallies.items()}
     store = store or choose_store(so_far)
     whole, stores = so_far[WHOLE_SOURCE], so_far[store]
@@ -97,10 +97,12 @@ def work_out_meaning(
     leaking = tuple(filter(leaks, roles.known))
     moved = tuple(column for column in leaking if column not in planned)
     known = tuple(column for column in roles.known if column not in moved)
-    neutral = {}
+    neutral: dict[str, float] = {}
     for column in set(known) - {roles.price, roles.open, roles.listed}:
         filled, marked = total.get(f"filled:{column}", 0), total.get(f"marked:{column}", 0)
-        if not filled or column in leaking or marked < 0.95 * filled:
+        if not filled or column in leaking:
+            neutral |= {} if planned.get(column) else {column: 0.0}
+        elif marked < 0.95 * filled:
             neutral[column] = 0.0
         elif marked < 0.5 * rows:
             neutral[column] = np.nan

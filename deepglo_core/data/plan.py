@@ -10,6 +10,8 @@ from deepglo_core.data.panel import Flags
 
 FROM, TO = "__from", "__to"
 """A row's first and last day. Its other columns are known columns, or keys and attributes, where "" is any."""
+COMPLETE = "__complete"
+"""Whether a row is of a plan that spells out most cells, and not one that lists exceptions."""
 
 
 def lay_out_plan(plan: pd.DataFrame, series: pd.DataFrame, cells: Cells) -> None:
@@ -60,11 +62,17 @@ def is_complete(rows: int, series: int, days: int) -> bool:
     return days > 1 and 2 * rows > series * days
 
 
+def levels(plan: pd.DataFrame, columns: Sequence[str]) -> set[str]:
+    """The columns that always have some size, as a price ratio does, and do not switch on and off."""
+    numbers = plan[list(columns)].select_dtypes("number")
+    return {str(column) for column, share in (numbers.fillna(0) != 0).mean().items() if share >= 0.95}
+
+
 def blanks_to_gaps(
     plan: pd.DataFrame, columns: Sequence[str], price: str | None, unpriced: Collection[int] | None
 ) -> pd.DataFrame:
     """`unpriced` is None for a plan of exceptions. For a complete one, it lists the days with no price at all."""
-    plan = plan.copy(deep=False)
+    plan = plan.assign(**{COMPLETE: unpriced is not None})
     for column in columns:
         if unpriced is None or column == price:
             values = plan[column]

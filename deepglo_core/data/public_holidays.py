@@ -21,13 +21,24 @@ class Calendar:
     region: str | None = None
 
     def places(self, series: pd.DataFrame) -> pd.DataFrame:
-        """The `country` and `region` of each series, "" where it has none."""
+        """The `country` and `region` of each series. An attribute that names no known place counts as ""."""
+        places = self.as_written(series)
+        for country, region in places.drop_duplicates().itertuples(index=False):
+            if _is_known(country, region):
+                continue
+            part = "region" if _is_known(country, "") else "country"
+            if self.country in series or (part == "region" and self.region in series):
+                places.loc[(places["country"] == country) & (places["region"] == region), part] = ""
+        return places
+
+    def as_written(self, series: pd.DataFrame) -> pd.DataFrame:
         settings = {"country": self.country or "", "region": self.region or ""}
         return pd.DataFrame({part: series.get(name, name) for part, name in settings.items()}, index=series.index)
 
     def holidays(self, places: pd.DataFrame, dates: pd.DatetimeIndex) -> Labels:
         """The holiday in each of `places` on each date."""
-        codes, distinct = pd.MultiIndex.from_frame(places).factorize() if len(places) else ([], [])
+        codes = places.groupby(list(places), sort=False).ngroup().to_numpy()
+        distinct = list(places.drop_duplicates().itertuples(index=False))
         named = np.full((len(distinct), len(dates)), "", dtype=object)
         for row, (country, region) in enumerate(distinct):
             for year in dates.year.unique() if country else ():
@@ -35,7 +46,15 @@ class Calendar:
                 named[row, within] = _holidays_of(country, region, year).reindex(dates[within].normalize()).fillna("")
         names, positions = np.unique(np.append("", named), return_inverse=True)
         by_place = positions[1:].reshape(named.shape).astype(np.int16)
-        return Labels(by_place[np.asarray(codes, dtype=int)], tuple(names[1:]))
+        return Labels(by_place[codes], tuple(names[1:]))
+
+
+@lru_cache(maxsize=4096)
+def _is_known(country: str, region: str) -> bool:
+    try:
+        return not country or _holidays_of(country, region, 2000) is not None
+    except DataError:
+        return False
 
 
 @lru_cache(maxsize=4096)

@@ -18,7 +18,7 @@ from deepglo_core.data.history import Mapper, in_turn
 
 
 def commit(project: Project, staged: Staged, report: ValidationReport, mapper: Mapper = in_turn) -> int:
-    """Return the commit that holds what was staged, which is the old head if nothing changed.
+    """Return the commit that holds what was staged, which is an old one if no forecast could tell them apart.
 
     Raises `Refused` if the report refuses. If another run commits first, the sources are staged again on top of that.
     """
@@ -27,8 +27,10 @@ def commit(project: Project, staged: Staged, report: ValidationReport, mapper: M
             raise Refused(report.refusal)
         snapshot = with_accepted(staged.snapshot, report.as_of, report.accept)
         number = snapshot.commit.number
-        if not staged.changed and snapshot.commit.accepted == staged.snapshot.commit.accepted:
-            return number - 1
+        if snapshot.commit.accepted != staged.snapshot.commit.accepted:
+            snapshot = snapshot.amended(contents=number)
+        elif not staged.changed:
+            return snapshot.commit.contents
         assert snapshot.draft is not None
         snapshot.commit.write(snapshot.draft / COMMIT_FILE)
         target = commit_folder(project.store, number)
@@ -36,7 +38,7 @@ def commit(project: Project, staged: Staged, report: ValidationReport, mapper: M
         with project.lock():
             if (SalesStore(project).head() or 0) == number - 1:
                 move_into_place(snapshot.draft, target)
-                return number
+                return snapshot.commit.contents
     finally:
         discard(staged)
     return take_in(project, report.as_of, report.accept, mapper, staged.today)[0]

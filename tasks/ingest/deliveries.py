@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from deepglo.tasks.sources import Delivery, open_bytes
+from deepglo.tasks.store.commit import DELIVERIES_TABLE
 from deepglo.tasks.store.snapshot import Snapshot
 from deepglo.tasks.validation.report import Problem
 from deepglo_core.data.cells import Ints
 from deepglo_core.data.history import Mapper
 
-_TABLE = "deliveries"
 _MOST_BATCHES, _BATCH_BYTES, _BATCH_FILES = 32, 8_000_000, 200
 
 
@@ -52,16 +52,18 @@ class Arrival:
 
 
 def read_entries(snapshot: Snapshot) -> dict[str, Entry]:
-    return {row["name"]: Entry(**row) for layer in snapshot.layers(_TABLE) for row in layer.to_pylist()}
+    return {row["name"]: Entry(**row) for layer in snapshot.layers(DELIVERIES_TABLE) for row in layer.to_pylist()}
 
 
 def write_entries(snapshot: Snapshot, before: dict[str, Entry], after: dict[str, Entry]) -> Snapshot:
     changed = [entry for name, entry in after.items() if entry != before.get(name)]
     if not changed:
         return snapshot
-    whole = snapshot.is_deep(_TABLE)
-    snapshot.write(_TABLE, pa.Table.from_pylist([asdict(entry) for entry in (after.values() if whole else changed)]))
-    return snapshot.amended({_TABLE: whole})
+    whole = snapshot.is_deep(DELIVERIES_TABLE)
+    snapshot.write(
+        DELIVERIES_TABLE, pa.Table.from_pylist([asdict(entry) for entry in (after.values() if whole else changed)])
+    )
+    return snapshot.amended({DELIVERIES_TABLE: whole})
 
 
 def sort_out(
@@ -104,7 +106,7 @@ def in_batches(arrivals: Sequence[Arrival]) -> list[Sequence[Arrival]]:
     """Enough runs of deliveries to keep workers busy, and few enough that small files share their overheads."""
     weights = np.cumsum([arrival.size + _BATCH_BYTES // _BATCH_FILES for arrival in arrivals])
     batches = weights // max(_BATCH_BYTES, weights.max(initial=0) // _MOST_BATCHES)
-    return [[arrivals[i] for i in np.flatnonzero(batches == batch)] for batch in np.unique(batches)]
+    return [[arrivals[i] for i in np.flatnonzero(batches == batch).tolist()] for batch in np.unique(batches)]
 
 
 def orders(entries: Iterable[Entry]) -> Ints:

@@ -1,5 +1,7 @@
 """Adding up the lines of a cell, and settling between the deliveries that give it."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -9,7 +11,7 @@ from deepglo_core.data.cells import DEMAND, GAP, Ints
 from deepglo_core.data.panel import Flags
 from deepglo_core.data.tally import MINUTE
 
-_PLACE = (SERIES, DAY, DELIVERY, SHOWN)
+_PLACE = [SERIES, DAY, DELIVERY, SHOWN]
 KEPT_VERSIONS = 2
 """Of the deliveries that a later one overrules, so that a file of all history sent every night does not pile up."""
 
@@ -79,7 +81,7 @@ def _numbers(column: "pd.Series[float]") -> np.ndarray:
     return np.asarray(column.cat.codes if isinstance(column.dtype, pd.CategoricalDtype) else column)
 
 
-def _like(column: "pd.Series[float]", values: np.ndarray) -> "pd.Categorical | np.ndarray":
+def _like(column: "pd.Series[float]", values: np.ndarray) -> Any:
     dtype = column.dtype
     return pd.Categorical.from_codes(values, dtype=dtype) if isinstance(dtype, pd.CategoricalDtype) else values
 

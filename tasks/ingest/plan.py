@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from deepglo.tasks.atomic import remove
+from deepglo.tasks.ingest.plan_parts import ROW_GROUP, end_before, fold_ended
 from deepglo.tasks.project import Project
 from deepglo.tasks.sources import Delivery, Kind, Rows, list_deliveries, read_plan
 from deepglo.tasks.sources.rows import DATE, ROW, UNTIL
@@ -19,10 +20,8 @@ from deepglo.tasks.store.snapshot import TEXT, Snapshot
 from deepglo.tasks.validation.report import Level, Problem
 from deepglo.tasks.validation.rows import unreadable_problems
 from deepglo_core.data.cells import GAP
-from deepglo_core.data.plan import FROM, TO, is_complete, match_nothing
+from deepglo_core.data.plan import FROM, TO, is_complete, levels, match_nothing
 from deepglo_core.errors import DataError
-
-ROW_GROUP = 32_768
 
 
 @dataclass
@@ -48,13 +47,13 @@ class PlanIntake:
             return self.draft.amended(plans=(), plan_digests={}), []
         deliveries = list_deliveries(source, self.project.root)
         # With no earlier plan to fall back on, a broken one would cost every promotion.
-        level: Level = "quarantine" if commit.plans else "refuse"
+        level: Level = "quarantine" if commit.plan_digests else "refuse"
         if not deliveries:
             fix = "Restore the file, or correct [plan] source."
             return self.draft, [Problem(check="plan", level=level, found="There is no plan file", fix=fix)]
         ahead = commit.observed[-1][1] + 1
         names = {delivery.name for delivery in deliveries}
-        parts = _end({part.name for part in commit.plans} - names, ahead, list(commit.plans))
+        parts = end_before({part.name for part in commit.plans} - names, ahead, list(commit.plans))
         digests, problems = {name: digest for name, digest in commit.plan_digests.items() if name in names}, []
         for number, delivery in enumerate(deliveries):
             stamp, _, digest = digests.get(delivery.name, "").rpartition(" ")
@@ -63,7 +62,7 @@ class PlanIntake:
             try:
                 version = self._read(delivery, f"plan/{number}")
             except DataError as error:
-                fix = "The plan stays as it was." if commit.plans else ""
+                fix = "The plan stays as it was." if commit.plan_digests else ""
                 problems.append(Problem(check="plan", level=level, found=str(error), fix=fix, file=delivery.name))
                 version = _Version(digest=digest)
             else:
@@ -73,16 +72,17 @@ class PlanIntake:
                 remove(self.draft.path(f"plan/{number}", commit.number).with_suffix(""))
             else:
                 parts = (
-                    _end({delivery.name}, min([ahead, *(part.span[0] for part in version.parts)]), parts)
+                    end_before({delivery.name}, min([ahead, *(part.span[0] for part in version.parts)]), parts)
                     + version.parts
                 )
-        return self.draft.amended(plans=tuple(parts), plan_digests=digests), problems
+        return self.draft.amended(plans=fold_ended(self.draft, parts, ahead), plan_digests=digests), problems
 
     def _read(self, delivery: Delivery, folder: str) -> _Version:
         commit, version, digest = self.draft.commit, _Version(), hashlib.sha256()
         price, single, total, bad = commit.rules.roles.price, 0, 0, 0
         planned: set[int] = set()
         priced: set[int] = set()
+        steady = set(commit.rules.roles.known)
         for rows in read_plan(delivery, self.project.settings, self.kinds, attributes=self.attributes):
             version.problems += unreadable_problems(rows.unreadable.assign(**{DELIVERY: 0}), {0: delivery.name})
             total, bad = total + len(rows.table), bad + rows.unreadable[ROW].nunique()
@@ -91,6 +91,7 @@ class PlanIntake:
             if table.empty:
                 continue
             single += int(((table[SERIES] >= 0) & (table[FROM] == table[TO])).sum())
+            steady &= levels(table, columns)
             planned.update(table[FROM].unique().tolist())
             priced.update(table.loc[table[price].notna(), FROM].unique().tolist() if price in table else ())
             table = table.drop(columns=ROW).sort_values(SERIES, kind="stable")
@@ -102,14 +103,17 @@ class PlanIntake:
                 c: TEXT if isinstance(t, pd.CategoricalDtype) else pa.from_numpy_dtype(t)
                 for c, t in table.dtypes.items()
             }
+            scopes = tuple(column for column in table.columns if column not in (SERIES, FROM, TO, *columns))
             self.draft.write(name, to_table(table, pa.schema(types)), ROW_GROUP)
             version.parts.append(
-                PlanPart(table=name, commit=commit.number, name=delivery.name, span=span, columns=columns)
+                PlanPart(
+                    table=name, commit=commit.number, name=delivery.name, span=span, scopes=scopes, columns=columns
+                )
             )
         if total and bad == total:
             raise DataError(version.problems[0].message)
         if planned and is_complete(single, len(self.series), max(planned) - min(planned) + 1):
-            update = {"complete": True, "unpriced": tuple(sorted(planned - priced))}
+            update = {"complete": True, "unpriced": tuple(sorted(planned - priced)), "levels": tuple(sorted(steady))}
             version.parts = [part.model_copy(update=update) for part in version.parts]
         version.problems = [
             p.model_copy(update={"level": "quarantine"}) if p.level == "refuse" else p for p in version.problems
@@ -151,17 +155,10 @@ class PlanIntake:
         if len(unmatched := table[match_nothing(table, self.series)]):
             first = unmatched.iloc[0]
             value = ", ".join(
-                f'{column} "{first[column]}"' for column in self.series if column != SERIES and first.get(column)
+                f'{column} "{first[column]}"'
+                for column in self.series.columns
+                if column != SERIES and first.get(column)
             )
             fix = "Write the ids as the sales do. A new item is forecast once the sales have a row for it."
             place = {"file": file, "row": int(first[ROW]), "value": value, "count": len(unmatched)}
             yield Problem(check="plan_unmatched", level="note", found=f"no series has {value}", fix=fix, **place)
-
-
-def _end(names: set[str], day: int, parts: list[PlanPart]) -> list[PlanPart]:
-    """Have the parts of some deliveries stop before a day."""
-    return [
-        part.model_copy(update={"span": (part.span[0], min(part.span[1], day - 1))}) if part.name in names else part
-        for part in parts
-        if part.name not in names or part.span[0] < day
-    ]

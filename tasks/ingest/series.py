@@ -32,7 +32,7 @@ def describe(
     on = [key for key in keys if key in attributes]
     joined = own.merge(attributes, how="left", on=on)
     columns = [column for column in attributes.columns if column not in on]
-    joined[columns] = joined[columns].fillna(series.reindex(columns=columns).fillna("").astype("str"))
+    joined[columns] = joined[columns].fillna(series.reindex(columns=columns, fill_value=""))
     bare = joined[(joined[columns] == "").all(axis=1)]
     if bare.empty or not columns:
         return joined, []
@@ -40,6 +40,17 @@ def describe(
     found = f"{len(bare):,} of the {len(joined):,} series have no attributes, such as {example}"
     fix = "They are still forecast. Add them to the [attributes] source, with the ids as the sales write them."
     return joined, [Problem(check="attributes", level="note", found=found, fix=fix, count=len(bare))]
+
+
+def unknown_places(series: pd.DataFrame, calendar: Calendar) -> list[Problem]:
+    written = calendar.as_written(series)
+    unknown = written[(written != calendar.places(series)).any(axis=1)]
+    if unknown.empty:
+        return []
+    value = " ".join(unknown.iloc[0]).strip()
+    found = f'{len(unknown):,} series are in a country or region with no known holidays, such as "{value}"'
+    fix = "They get their country's holidays, or none. Write ISO 3166 codes, such as DE and BY."
+    return [Problem(check="attributes", level="note", found=found, fix=fix, value=value, count=len(unknown))]
 
 
 def write_series(draft: Snapshot, stored: pd.DataFrame | None, series: pd.DataFrame) -> Snapshot:

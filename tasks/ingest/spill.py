@@ -84,7 +84,7 @@ class Spilled:
 
 def store_days(stores: Ints, rows: pd.DataFrame) -> Ints:
     """A number for each row's delivery, store and day."""
-    return stores ^ (rows[DELIVERY].to_numpy(np.int64) << 20 | rows[DAY].to_numpy(np.int64))
+    return np.asarray(stores ^ (rows[DELIVERY].to_numpy(np.int64) << 20 | rows[DAY].to_numpy(np.int64)))
 
 
 def spill(reading: Reading, arrivals: Sequence[Arrival]) -> Spilled:
@@ -191,7 +191,8 @@ class _Batch:
         for start, stop in zip(starts, np.append(starts, len(lines))[1:], strict=True):
             read, own = self.spilled.reads[deliveries[start]], slice(start, stop)
             read.bad += int(bad[own].sum())
-            for day, minute in lines[MINUTE][own][kept[own]].groupby(days[own][kept[own]]).min().to_dict().items():
+            opening = lines[MINUTE][own][kept[own]].groupby(days[own][kept[own]]).min()
+            for day, minute in zip(opening.index.to_list(), opening, strict=True):
                 read.days[day] = float(np.fmin(minute, read.days.get(day, np.nan)))
             read.lost.update(days[own][keyless[own]].tolist())
             read.has_undated |= bool((dropped[own] & ~keyless[own]).any())

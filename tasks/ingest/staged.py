@@ -25,6 +25,8 @@ class Staged:
     problems: tuple[Problem, ...] = ()
     files: tuple[FileRead, ...] = ()
     changed: bool = True
+    afresh: bool = True
+    """Whether the whole source was read, as it is at first and after a change of settings."""
     changed_from: int | None = None
     """The first day on which a cell changed."""
     added_demand: float = 0.0

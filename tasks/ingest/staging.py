@@ -15,7 +15,7 @@ from deepglo.tasks.ingest.deliveries import Arrival, Entry, in_batches, orders, 
 from deepglo.tasks.ingest.drafts import close_draft, open_draft
 from deepglo.tasks.ingest.merge import BLOCKS_AT_ONCE, Merged, Merging, merge
 from deepglo.tasks.ingest.plan import PlanIntake
-from deepglo.tasks.ingest.series import describe, gather_series, write_series
+from deepglo.tasks.ingest.series import describe, gather_series, unknown_places, write_series
 from deepglo.tasks.ingest.settings_change import days_lost, starting_point
 from deepglo.tasks.ingest.spill import Read, Reading, Spilled, spill, too_many_series
 from deepglo.tasks.ingest.staged import FileRead, Staged
@@ -31,6 +31,7 @@ from deepglo.tasks.validation.report import Problem
 from deepglo.tasks.validation.rows import Screen
 from deepglo.tasks.validation.suites import own_suite
 from deepglo_core.data.history import Mapper, in_turn
+from deepglo_core.data.public_holidays import Calendar
 from deepglo_core.data.stores import choose_store, store_candidates
 from deepglo_core.data.tally import WHOLE_SOURCE
 from deepglo_core.errors import DataError
@@ -98,6 +99,9 @@ class _Staging:
             if not keep_attributes:
                 series, problems = describe(series, attributes, self.settings.sales.keys)
                 self.problems += problems
+            self.problems += unknown_places(
+                series, Calendar(self.settings.calendar.country, self.settings.calendar.region)
+            )
             self.draft = write_series(self.draft, stored, series)
             report_progress("Storing the sales")
             merged = self._merge(reading, arrivals, spills, reads, entries, len(series))
@@ -110,7 +114,10 @@ class _Staging:
                 self.problems += problems
         remove(reading.folder)
         self.draft = write_entries(self.draft, stored_entries, entries)
-        commit, head = self.draft.commit, self.head
+        head = self.head
+        if head is None or not self.draft.commit.reads_as(head.commit):
+            self.draft = self.draft.amended(contents=self.draft.commit.number)
+        commit = self.draft.commit
         if head and not self.before.commit.layers:
             self.problems += days_lost(head.commit, commit)
         return Staged(
@@ -120,6 +127,7 @@ class _Staging:
             problems=tuple(self.problems),
             files=files,
             changed=head is None or commit != head.commit.model_copy(update={"number": commit.number}),
+            afresh=self.reread or not self.before.commit.layers,
             changed_from=min((first for result in merged for first, _ in result.changed), default=None),
             added_demand=sum(result.added_demand for result in merged),
         )
@@ -157,7 +165,7 @@ class _Staging:
             return replace(entry, order=before.order if before else entry.order, fault=read.fault.message)
         if read.span is None:
             return entry
-        for column in sorted(set(self.before.commit.delivered) & set(commit.text) - read.columns - commit.planned):
+        for column in sorted(set(self.before.commit.delivered) & set(commit.text) - read.columns - set(commit.planned)):
             found, fix = "earlier files had it, and this one does not", "It is filled in as a gap in the plan is."
             self.problems.append(
                 Problem(check="schema", level="note", found=found, fix=fix, file=entry.name, column=column)

@@ -1,6 +1,7 @@
 """What a commit records: all that is needed to read the store as it then stood."""
 
 from datetime import date
+from typing import Any
 
 from pydantic import BaseModel, Field
 
@@ -9,6 +10,7 @@ from deepglo.tasks.store.grid import Span
 from deepglo_core.settings import Roles
 
 COMMIT_FILE = "commit.json"
+DELIVERIES_TABLE = "deliveries"
 
 
 class Rules(BaseModel, frozen=True):
@@ -30,9 +32,11 @@ class PlanPart(BaseModel, frozen=True):
     commit: int
     name: str
     span: Span
+    scopes: tuple[str, ...]
     columns: tuple[str, ...]
     complete: bool = False
     unpriced: tuple[int, ...] = ()
+    levels: tuple[str, ...] = ()
 
 
 class Acceptance(BaseModel, frozen=True):
@@ -42,6 +46,8 @@ class Acceptance(BaseModel, frozen=True):
 
 class Commit(Record, frozen=True):
     number: int
+    contents: int = 0
+    """The first commit that reads as this one does. A file that is only sent again changes nothing else."""
     rules: Rules
     reading: str
     """A digest of the settings that the deliveries were read with."""
@@ -73,8 +79,14 @@ class Commit(Record, frozen=True):
         return {column: self.kinds.get(column) == "text" for column in (*roles.known, *roles.past)}
 
     @property
-    def planned(self) -> set[str]:
-        return {column for part in self.plans for column in part.columns}
+    def planned(self) -> dict[str, bool]:
+        """Whether each column of the plan is a level."""
+        return {column: column in part.levels for part in self.plans for column in part.columns}
+
+    def reads_as(self, other: "Commit") -> bool:
+        bookkeeping: dict[str, Any] = dict.fromkeys(("number", "contents", "reading", "rolled", "plan_digests"), True)
+        bookkeeping["layers"] = {DELIVERIES_TABLE}
+        return self.model_dump(exclude=bookkeeping) == other.model_dump(exclude=bookkeeping)
 
     def holds(self, day: int) -> bool:
         return any(first <= day <= last for first, last in self.observed)

@@ -93,7 +93,8 @@ def _cut_short(rows: Counts) -> Flags:
     """Where a store that sent the same rows every day for a week sends under half of them."""
     week = sliding_window_view(np.pad(rows, ((0, 0), (7, 0))), 7, axis=1)[:, :-1]
     fewest = week.min(axis=2)
-    return np.greater_equal(fewest, np.maximum(0.9 * week.max(axis=2), STEADY_ROWS)) & (rows < TOO_LITTLE * fewest)
+    steady = fewest >= np.maximum(0.9 * week.max(axis=2), STEADY_ROWS)
+    return np.asarray(steady & (rows < TOO_LITTLE * fewest))
 
 
 def _usual(values: Counts) -> Counts:
@@ -110,12 +111,12 @@ def _beyond_noise(change: Counts, assumed_noise: Counts | float) -> Flags:
     size = np.abs(change)
     seen = _trailing_sum(np.isfinite(size))
     noise = _trailing_sum(np.nan_to_num(size).clip(max=1)) / seen.clip(min=1)
-    return np.greater(size, NOISE * np.where(seen >= 7, noise, assumed_noise))
+    return np.asarray(size > NOISE * np.where(seen >= 7, noise, assumed_noise))
 
 
 def _trailing_sum(values: Counts | Flags) -> Counts:
     totals = np.pad(np.cumsum(values, axis=1, dtype=float), ((0, 0), (7 * WEEKS + 1, 0)))
-    return totals[:, 7 * WEEKS : -1] - totals[:, : -7 * WEEKS - 1]
+    return np.asarray(totals[:, 7 * WEEKS : -1] - totals[:, : -7 * WEEKS - 1])
 
 
 def _shifted(flags: Flags, days: int) -> Flags:

@@ -65,12 +65,17 @@ class Partition:
     def _plan_rows(self, part: PlanPart, start: int, stop: int) -> pd.DataFrame:
         commit = self.snapshot.commit
         mine = in_partition(self.number, commit.partitions) | (pc.field(SERIES) < 0)
-        where = mine & (pc.field(FROM) < stop) & (pc.field(FROM) <= part.span[1]) & (pc.field(TO) >= start)
-        rows: pd.DataFrame = read_layer(self.snapshot.path(part.table, part.commit), where).to_pandas(use_threads=False)
-        rows[TO] = rows[TO].clip(upper=part.span[1])
+        where = mine & (pc.field(FROM) < stop) & (pc.field(TO) >= start)
+        rows: pd.DataFrame = read_plan_part(self.snapshot, part, where).to_pandas(use_threads=False)
         # Since this part was written, a column may have changed its kind, and an attribute may have been dropped.
         values = [c for c in part.columns if commit.text.get(c) == isinstance(rows[c].dtype, pd.CategoricalDtype)]
-        scopes = [c for c in rows.columns if c not in (SERIES, FROM, TO, *part.columns)]
-        rows = rows[(rows[[c for c in scopes if c not in self.series]] == "").all(axis=1)]
-        rows = rows[[*(c for c in scopes if c in self.series), FROM, TO, *values]]
+        rows = rows[(rows[[c for c in part.scopes if c not in self.series]] == "").all(axis=1)]
+        rows = rows[[*(c for c in part.scopes if c in self.series), FROM, TO, *values]]
         return blanks_to_gaps(rows, values, commit.rules.roles.price, part.unpriced if part.complete else None)
+
+
+def read_plan_part(snapshot: Snapshot, part: PlanPart, where: pc.Expression | None = None) -> pa.Table:
+    """Its rows, cut off at the last day on which it counts."""
+    counts = pc.field(FROM) <= part.span[1]
+    rows = read_layer(snapshot.path(part.table, part.commit), counts if where is None else counts & where)
+    return rows.set_column(rows.column_names.index(TO), TO, pc.min_element_wise(rows[TO], part.span[1]))

@@ -42,8 +42,8 @@ def read_tally(snapshot: Snapshot, key: str, blocks: Sequence[int] | None = None
     layers = [layer for block in blocks for layer in snapshot.layers(tally_table(snapshot, key, block))]
     empty = pa.schema({_UNIT: pa.string(), DAY: pa.int64(), "rows": pa.float64()}).empty_table()
     rows = pa.concat_tables([empty, *layers], promote_options="default").to_pandas(use_threads=False)
-    codes, units = pd.factorize(rows.pop(_UNIT), sort=True)
-    units = pd.Index([WHOLE_SOURCE]) if key == WHOLE_SOURCE else pd.Index(units)
+    codes, names = pd.factorize(rows.pop(_UNIT), sort=True)
+    units = pd.Index([WHOLE_SOURCE] if key == WHOLE_SOURCE else list(names), dtype=str)
     columns = rows.pop(DAY).to_numpy() - start
     measures = {name: np.zeros((len(units), days)) for name in rows.columns}
     for name, counts in measures.items():

@@ -68,7 +68,7 @@ def inspect(history: StoredHistory, since: int, horizon: int, excused_from: int 
     selling = panel.can_sell[:, panel.history :]
     return Inspection(
         stores=stores.groupby(meaning.stores_of(panel.series)).sum(),
-        trading=panel.can_sell[:, : panel.history][:, -7 * WEEKS :].any(axis=0),
+        trading=np.asarray(panel.can_sell[:, : panel.history][:, -7 * WEEKS :].any(axis=0)),
         outliers=_found(outliers, panel, meaning.as_of - now, assembled.net),
         blanks=_found(blanks[:, None], panel, meaning.as_of),
         gaps={column: _found(gaps & selling, panel, meaning.as_of + 1) for column, gaps in assembled.filled.items()},

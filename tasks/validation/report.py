@@ -75,8 +75,14 @@ def summarise(problems: Iterable[Problem]) -> tuple[Problem, ...]:
     """The gravest first, with like problems of one file added up, and those of many files folded into one."""
     merged: dict[tuple[object, ...], Problem] = {}
     for problem in problems:
-        key = (problem.check, problem.level, problem.file, problem.column, problem.fix, problem.row or problem.found)
-        key = key[:-1] if problem.row else key
+        key = (
+            problem.check,
+            problem.level,
+            problem.file,
+            problem.column,
+            problem.fix,
+            bool(problem.row) or problem.found,
+        )
         first = merged.get(key)
         merged[key] = first.model_copy(update={"count": first.count + problem.count}) if first else problem
     alike = defaultdict(list)

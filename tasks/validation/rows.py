@@ -20,6 +20,7 @@ from deepglo_core.data.panel import Flags
 LARGEST_NUMBER = 1e18
 YEARS_AHEAD = 10
 _DAY, _FUTURE = "__day", "__future"
+_STAND_INS = {"unknown": QUARANTINED, "gap": float(GAP), "blank": np.nan}
 _DATE_FIX = "Correct the date, or pass `--accept date_span` to go on without these rows."
 
 
@@ -60,8 +61,8 @@ class Screen:
             problems += [self._problem(check, lines, first, count, names) for first, count in _by_file(lines, rows)]
             bad[rows] |= check.effect in ("drop", "unknown", "gap")
             dropped[rows] |= check.effect == "drop"
-            if check.effect in ("unknown", "gap", "blank"):
-                lines.loc[rows, check.column] = {"unknown": QUARANTINED, "gap": GAP, "blank": np.nan}[check.effect]
+            if check.effect in _STAND_INS:
+                lines.loc[lines.index.isin(rows), check.column] = _STAND_INS[check.effect]
         future = (subject[_DAY] > day_of(self.today)).to_numpy()
         lines.loc[future, DEMAND] = np.nan
         if self.own:
@@ -147,7 +148,7 @@ class Screen:
             for delivery in () if len(failure.rows) else lines[DELIVERY].unique():
                 problems.append(own_problem(spec, f" with {failure.observed}", file=names[delivery]))
             if spec.get("severity") != "info":
-                lines.loc[failure.rows, DEMAND] = QUARANTINED
+                lines.loc[lines.index.isin(failure.rows), DEMAND] = QUARANTINED
         return problems
 
     def _shown(self, column: str) -> str:
@@ -195,7 +196,7 @@ def _between(column: str, least: float, most: float | None) -> Spec:
 
 
 def _places(table: pd.DataFrame) -> Ints:
-    return table[DELIVERY].to_numpy(np.int64) << 40 | table[ROW].to_numpy(np.int64)
+    return np.asarray(table[DELIVERY].to_numpy(np.int64) << 40 | table[ROW].to_numpy(np.int64))
 
 
 def _by_file(lines: pd.DataFrame, rows: Ints) -> list[tuple[int, int]]:

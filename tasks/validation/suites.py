@@ -39,13 +39,21 @@ def run_suite(table: pd.DataFrame, specs: Sequence[Spec]) -> list[Failure]:
     if not specs:
         return []
     import great_expectations as gx
-    from great_expectations.data_context.types.base import ProgressBarsConfig
+    from great_expectations.data_context.types.base import (
+        DataContextConfig,
+        InMemoryStoreBackendDefaults,
+        ProgressBarsConfig,
+    )
 
-    context = gx.get_context(mode="ephemeral")
-    context.variables.progress_bars = ProgressBarsConfig(globally=False)
+    config = DataContextConfig(
+        store_backend_defaults=InMemoryStoreBackendDefaults(init_temp_docs_sites=False),
+        progress_bars=ProgressBarsConfig(globally=False),
+        analytics_enabled=False,
+    )
+    context = gx.get_context(config, mode="ephemeral")
     asset = context.data_sources.add_pandas("deepglo").add_dataframe_asset("table")
     batch = asset.add_batch_definition_whole_dataframe("whole").get_batch({"dataframe": table})
-    numbered = [{**spec, "meta": {"position": position}} for position, spec in enumerate(specs)]
+    numbered = [_expectation({**spec, "meta": {"position": position}}) for position, spec in enumerate(specs)]
     results = batch.validate(gx.ExpectationSuite("deepglo", expectations=numbered), result_format=_RESULT_FORMAT)
     failures = []
     for result in (result for result in results.results if not result.success):
@@ -66,13 +74,13 @@ def own_suite(project: Project, name: str) -> list[Spec]:
     path = _suite_path(project, name)
     if not path.exists():
         return []
-    import great_expectations as gx
     from great_expectations.exceptions import GreatExpectationsError
 
     try:
         given = json.loads(path.read_bytes())["expectations"]
         specs = [{key: spec[key] for key in ("type", "kwargs", "severity") if key in spec} for spec in given]
-        gx.ExpectationSuite(name, expectations=[dict(spec) for spec in specs])
+        for spec in specs:
+            _expectation(spec)
     except (ValueError, KeyError, TypeError, GreatExpectationsError) as error:
         raise SettingsError(
             f"{path} is not an expectation suite: {error}. "
@@ -92,6 +100,13 @@ def own_problem(spec: Spec, found: str, **place: Any) -> Problem:
 
 def describe(spec: Spec) -> str:
     return f"{spec['type']}({', '.join(f'{name}={value!r}' for name, value in spec['kwargs'].items())})"
+
+
+def _expectation(spec: Spec) -> object:
+    """Built here because a suite that is given a faulty one only logs it, and then passes without it."""
+    from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
+
+    return ExpectationConfiguration(**spec).to_domain_obj()
 
 
 def _suite_path(project: Project, name: str) -> Path:

@@ -60,7 +60,7 @@ def validate(
         *of_source,
         *(_if_superseded(problem, staged, measures["stores_silent"]) for problem in staged.problems),
     ]
-    if staged.changed:
+    if staged.afresh:
         problems += schema_problems(snapshot.commit)
     if not any(problem.check == "frequency" for problem in of_source) or "frequency" in {a.check for a in accepted}:
         problems += judge_day(project, arrivals, measures, as_of)

@@ -1,0 +1,68 @@
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+
+from deepglo.tasks.compute import open_mapper
+from deepglo.tasks.ingest import take_in
+from deepglo.tasks.store import grid, snapshot
+from deepglo_core.data.frames import history_from_frame
+from tests.chain import TODAY, Chain, assert_same, at, sales
+
+
+@pytest.mark.parametrize("overlap", ["latest", "sum"])
+def test_random_deliveries_give_what_a_plain_loop_over_the_rules_gives(tmp_path, monkeypatch, overlap):
+    """Partitions split and layers are compacted along the way."""
+    monkeypatch.setattr(grid, "PARTITION_SERIES", 2)
+    monkeypatch.setattr(snapshot, "MAX_LAYERS", 3)
+    random = np.random.default_rng(len(overlap))
+    chain = Chain(tmp_path, overlap=overlap, store="store", past=["visits"])
+    files, partitions = {}, set()
+    for night in range(7):
+        name, first = f"{random.integers(2)}.csv", 3 + random.integers(10)
+        table = sales(range(first, first + 6), "AB", "uvwxyz"[: 1 + night]).sample(frac=0.8, random_state=night)
+        table["visits"] = table["units"] = random.integers(8, 11, len(table))
+        covered = set(zip(table["store"], table["date"], strict=True))
+        kept = {cell: units for cell, units in files.pop(name, {}).items() if (cell[0], cell[2]) not in covered}
+        files[name] = kept | {(store, sku, date): units for store, sku, date, units, _ in table.to_numpy()}
+        cells = {}
+        for given in files.values():
+            for cell, units in given.items():
+                cells[cell] = units + cells.get(cell, 0) * (overlap == "sum")
+        chain.write(name, table).night(accept=["volume"])
+        panel = chain.panel()
+        stored = {
+            (*panel.series.iloc[row], panel.dates[column].date()): panel.demand[row, column]
+            for row, column in zip(*np.nonzero(panel.demand > 0), strict=True)
+        }
+        assert stored.keys() == cells.keys()
+        # Days that rolled out keep the rank that they had, which the loop does not follow.
+        rewritten = set(files[name]) - set(kept)
+        assert all(stored[cell] == cells[cell] for cell in (cells if overlap == "sum" else rewritten))
+        assert np.array_equal(panel.past["visits"] > 0, panel.demand > 0)
+        partitions.add(chain.store.snapshot().commit.partitions)
+    assert len(partitions) > 1
+    assert max(map(len, chain.store.snapshot().commit.layers.values())) <= 3
+
+
+def test_a_commit_holds_only_the_cells_that_changed(tmp_path):
+    table = sales(range(100))
+    chain = Chain(tmp_path).write("all.csv", table)
+    chain.night()
+    table.loc[at(table, "A", "x", 50), "units"] = 99
+    chain.write("all.csv", pd.concat([table, sales(100)])).night()
+    layers = (chain.project.store / "commits/000002/sales").iterdir()
+    assert sum(pq.read_metadata(layer).num_rows for layer in layers) == 1 + 12
+
+
+def test_many_partitions_on_threads_give_the_panel_that_frames_give(tmp_path, monkeypatch):
+    monkeypatch.setattr(grid, "PARTITION_SERIES", 1)
+    table = sales(range(70), price=2.0, deal=[None, "a", "b", None, None] * 168)
+    table = table[~at(table, "B", days=30) & ~at(table, "C", "z", range(40))]
+    chain = Chain(tmp_path, {"calendar": {"country": "DE"}}, known=["price", "deal"], price="price")
+    with open_mapper(chain.write("a.csv", table).project, threads=3) as mapper:
+        _, chain.report = take_in(chain.project, mapper=mapper, today=TODAY)
+    assert chain.store.snapshot().commit.partitions == 16
+    roles = chain.project.settings.sales.roles
+    frames = history_from_frame(table, keys=["store", "sku"], date="date", demand="units", roles=roles, country="DE")
+    assert_same(chain.panel(), frames.read(0, 1000, 7))

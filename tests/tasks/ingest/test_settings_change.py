@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+
+from tests.chain import Chain, day, problem, sales
+
+
+@pytest.mark.parametrize("old_file_stays", [True, False])
+def test_a_new_covariate_is_read_from_unchanged_files_and_no_history_is_lost(tmp_path, old_file_stays):
+    chain = Chain(tmp_path).write("1.csv", sales(0, units=1, visits=7)).write("2.csv", sales(1, units=2, visits=8))
+    chain.night()
+    if not old_file_stays:
+        (tmp_path / "sales/1.csv").unlink()
+    chain.configure(past=["visits"])
+    chain.night()
+    assert chain.demand("A", "x").tolist() == [1, 2]
+    np.testing.assert_array_equal(chain.panel().past["visits"][0], [7 if old_file_stays else np.nan, 8])
+    assert not chain.panel(commit=1).past
+
+
+@pytest.mark.parametrize("old_file_stays", [True, False])
+def test_dates_read_the_wrong_way_round_leave_no_trace(tmp_path, old_file_stays):
+    chain = Chain(tmp_path, date_order="month-first").write("1.csv", sales(0, units=1))
+    chain.write("2.csv", sales(1, units=2).assign(date="02/01/2024")).night(accept=["frequency"])
+    if not old_file_stays:
+        (tmp_path / "sales/1.csv").unlink()
+    chain.configure(date_order="day-first")
+    assert chain.night().as_of == chain.store.last_date() == day(1)
+    assert chain.demand("A", "x").tolist() == [1, 2]
+
+
+def test_another_demand_column_starts_again_but_never_drops_history_unasked(tmp_path):
+    chain = Chain(tmp_path).write("1.csv", sales(0, euros=50)).write("2.csv", sales(1, euros=60))
+    chain.night()
+    (tmp_path / "sales/1.csv").unlink()
+    chain.configure(demand="euros")
+    assert problem(chain.refused(), "settings").count == 1
+    chain.night(accept=["settings"])
+    assert chain.demand("A", "x").tolist() == [60]
+
+
+def test_a_change_of_the_overlap_rule_or_the_keys_applies_to_what_is_stored(tmp_path):
+    chain = Chain(tmp_path).write("1.csv", sales(0, units=1)).write("2.csv", sales(0, units=2))
+    chain.night()
+    chain.configure(overlap="sum", keys=["sku"])
+    chain.night()
+    assert chain.panel().demand.tolist() == [[9]] * 4
