@@ -92,11 +92,10 @@ def wait_for_sales(project: Project, report: ValidationReport, deadline: datetim
 def commit(
     project: Project, runtime: Runtime, staged: Staged, report: ValidationReport, accepted: tuple[str, ...]
 ) -> Intake:
-    assert report.as_of
     if staged.folder.exists():
         number = ingest.commit(project, staged, report, runtime.map)
     else:
         # This is a retry, and the attempt that failed has discarded what was staged.
         number, report = ingest.take_in(project, report.as_of, report.accept, runtime.map)
-        assert report.as_of
+    assert report.as_of
     return Intake(number, report.as_of, report, accepted)

@@ -75,7 +75,7 @@ def _on_schedule(project: Project, runtime: Runtime, scheduled: datetime, accept
     timetable, published = Timetable.of(project), Published(project)
     *newer, own = timetable.to_try(scheduled, business_dates.now())
     date_run(own.as_of)
-    night, refusals = None, {}
+    night, failed_copy, refusals = None, None, {}
     for due in (*newer, own):
         if newer and published.night(due.as_of):
             _mend_copies(project)
@@ -86,6 +86,9 @@ def _on_schedule(project: Project, runtime: Runtime, scheduled: datetime, accept
             break
         except (Refused, DataError) as error:
             refusals[due.as_of] = str(error)
+        except copies.CopyFailed as error:
+            failed_copy = error
+            break
 
     if missed := [as_of for as_of in missed_dates(project, timetable, own.as_of) if as_of not in refusals]:
         refusals |= backfill_dates(project, missed, runtime).refusals
@@ -94,6 +97,8 @@ def _on_schedule(project: Project, runtime: Runtime, scheduled: datetime, accept
             alert(project, "refusal", f"{as_of} has no forecast", reason, once=f"missed {as_of}")
     if own.as_of in refusals:
         raise Refused(refusals[own.as_of])
+    if failed_copy:
+        raise failed_copy
     return night
 
 

@@ -29,12 +29,10 @@ def open_runtime(project: Project, progress: Progress = report_progress) -> Iter
     """The device, torch's threads and the mapper that `[compute]` asks for."""
     import torch
 
-    from deepglo_core.forecaster import Runtime
+    from deepglo_core.forecaster import Runtime, choose_device
 
     compute = project.settings.compute
-    if compute.device == "cuda" and not torch.cuda.is_available():
-        raise SettingsError('[compute] device is "cuda", but torch finds no CUDA device. Set it to "auto" or "cpu".')
-    device = "cuda" if compute.device != "cpu" and torch.cuda.is_available() else "cpu"
+    device = choose_device(compute.device)
     # torch's own count follows OMP_NUM_THREADS, and Dask's follows a container's CPU quota.
     threads = compute.threads or min(torch.get_num_threads(), CPU_COUNT)
     with _torch_threads(threads), open_mapper(project, threads) as mapper:

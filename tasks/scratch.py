@@ -10,7 +10,6 @@ from filelock import FileLock, Timeout
 from deepglo.tasks.atomic import remove
 
 _PREFIX = ".scratch-"
-_NAME_LENGTH = len(uuid.UUID(int=0).hex)
 
 
 @contextmanager
@@ -20,8 +19,8 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
     Its run holds a lock beside it, which tells other runs that it is still in use.
     """
     parent.mkdir(parents=True, exist_ok=True)
-    for other in parent.glob(_PREFIX + "?" * _NAME_LENGTH):
-        with suppress(Timeout), _claim(other):
+    for other in parent.glob(f"{_PREFIX}*"):
+        with suppress(Timeout), _claim(parent / other.stem):
             pass
     with _claim(parent / f"{_PREFIX}{uuid.uuid4().hex}") as folder:
         folder.mkdir()

@@ -99,6 +99,12 @@ def shop(first_night, tmp_path):
     return Shop(shutil.copytree(first_night[0].root, tmp_path / "shop", symlinks=True))
 
 
+@pytest.fixture
+def undrawn_gate(monkeypatch):
+    """Drawing the gate's report is half the cost of a tiny training, and the first night has drawn one."""
+    monkeypatch.setattr("deepglo.flows.training.write_report", lambda folder, decision: folder)
+
+
 def recorded(state, last_task):
     """The flow run, its task runs by name and its artifacts, once the server has taken in the end of `last_task`."""
     from prefect import get_client

@@ -60,9 +60,9 @@ def plan_replay(project: Project, as_of: date, *, restated: bool) -> Replay:
     sales = settings.sales.model_copy(update={"keys": rules.keys, **dict(rules.roles)})
     project = replace(project, settings=settings.model_copy(update={"sales": sales}))
     if night and not restated:
-        return Replay(project, history.commit, Registry(project).card(night.model_id), night)
+        return Replay(project, history.snapshot.commit.contents, Registry(project).card(night.model_id), night)
     model = (night and usable(project, night.model_id, history)) or choose_for_past(project, history)
-    return Replay(project, history.commit, model, night)
+    return Replay(project, history.snapshot.commit.contents, model, night)
 
 
 def missed_dates(project: Project, timetable: Timetable, overdue: date) -> list[date]:

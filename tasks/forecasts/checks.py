@@ -7,13 +7,14 @@ import numpy as np
 
 from deepglo.tasks.errors import Refused
 from deepglo.tasks.forecasts.summary import ForecastSummary
+from deepglo.tasks.reports.wording import units
 from deepglo_core.data.forecast import Forecast
 from deepglo_core.data.panel import Panel
 from deepglo_core.errors import ModelError
 
 VOLUME_CHECK = "forecast_volume"
 RUNAWAY_FACTOR = 10
-COLLAPSE_FACTOR = 100
+COLLAPSE_SHARE = 0.01
 
 
 def check_values(forecast: Forecast, panel: Panel, horizon: int) -> None:
@@ -31,18 +32,20 @@ def check_values(forecast: Forecast, panel: Panel, horizon: int) -> None:
 
 
 def check_volume(summary: ForecastSummary, accepted: Collection[str] = ()) -> None:
-    """Refuse a forecast whose total has run away from recent sales, or collapsed."""
+    if reason := implausible_volume(summary, accepted):
+        accepting = f"If it is right, run `deepglo run --accept {VOLUME_CHECK}`."
+        raise Refused(f"{reason} Check the plan, or run `deepglo train`. {accepting}")
+
+
+def implausible_volume(summary: ForecastSummary, accepted: Collection[str] = ()) -> str | None:
+    """How a forecast's total has run away from recent sales, or collapsed, if it has."""
     sales = [total for total in summary.recent_sales if total is not None]
     if VOLUME_CHECK in accepted or not sales or not max(sales):
-        return
-    peak = max(summary.daily_totals)
+        return None
+    peak, usual = max(summary.daily_totals), median(sales[-7:])
+    subject = f"The forecast from {summary.as_of} totals {units(peak)} on its busiest day"
     if peak > RUNAWAY_FACTOR * max(sales):
-        comparison = f"over {RUNAWAY_FACTOR} times the busiest recent day's {max(sales):,.6g}"
-    elif summary.sellable_series and peak < median(sales[-7:]) / COLLAPSE_FACTOR:
-        comparison = f"under 1% of last week's usual {median(sales[-7:]):,.6g}"
-    else:
-        return
-    raise Refused(
-        f"The forecast from {summary.as_of} totals {peak:,.6g} on its busiest day, {comparison}. Check the plan, "
-        f"or run `deepglo train`. If it is right, run `deepglo run --accept {VOLUME_CHECK}`."
-    )
+        return f"{subject}, over {RUNAWAY_FACTOR} times the busiest recent day's {units(max(sales))}."
+    if summary.sellable_series and peak < COLLAPSE_SHARE * usual:
+        return f"{subject}, under {COLLAPSE_SHARE:.0%} of last week's usual {units(usual)}."
+    return None

@@ -122,7 +122,7 @@ def _table(forecast: Forecast, model_id: str, last_sales: NDArray[np.datetime64]
         "model_id": pa.repeat(model_id, len(rows)),
         "last_sales_date": pa.array(last_sales[rows], pa.date32(), from_pandas=True),
     }
-    if taken := sorted(set(forecast.keys) & set(columns)):
+    if taken := sorted(columns.keys() & set(map(str, forecast.keys))):
         raise SettingsError(f"The key `{taken[0]}` has the name of a forecast column. Rename it in the source.")
     keys = {str(key): pa.array(values, pa.string()).take(rows) for key, values in forecast.keys.items()}
     return pa.table(keys | columns)

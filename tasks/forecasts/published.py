@@ -14,12 +14,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from deepglo.tasks.atomic import move_into_place, point, remove
+from deepglo.tasks.atomic import STAGING_PREFIX, move_into_place, point, remove
 from deepglo.tasks.forecasts.manifest import NIGHT_ORIGINS, Inputs, Manifest, Origin
 from deepglo.tasks.forecasts.summary import ForecastSummary
 from deepglo.tasks.models.registry import Registry
 from deepglo.tasks.project import Project
 from deepglo.tasks.scratch import scratch_folder
+from deepglo.tasks.store import SalesStore
 
 DAILY_FILE, MANIFEST_FILE, REPORT_FILE = "daily.parquet", "manifest.json", "report.html"
 
@@ -84,8 +85,8 @@ class Published:
             return None
         if origin not in NIGHT_ORIGINS:
             return current if current.origin == origin and current.inputs == inputs else None
-        # Of two runs at once, the one that read less data may finish last.
-        overtaken = current.commit > inputs.commit
+        # Of two runs at once, the one that read less data may finish last. A rebuilt store counts from 1 again.
+        overtaken = inputs.commit < current.commit <= (SalesStore(self._project).head() or 0)
         return current if current.origin in NIGHT_ORIGINS and (current.inputs == inputs or overtaken) else None
 
     def publish(self, draft: Draft) -> Manifest:
@@ -118,6 +119,8 @@ class Published:
     def mend_links(self, *also: date) -> None:
         """Finish what a run that was killed while publishing left undone: `latest`, and dates with no link."""
         with self._project.lock():
+            for unfinished in self._project.forecasts.glob(f"{STAGING_PREFIX}*"):
+                remove(unfinished)
             dates = self.dates()
             for as_of in dates:
                 if as_of in (dates[-1], *also) or not self.link(as_of).exists():

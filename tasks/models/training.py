@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from deepglo.tasks.forecasts.checks import check_volume
+from deepglo.tasks.errors import Refused
+from deepglo.tasks.forecasts.checks import VOLUME_CHECK, implausible_volume
 from deepglo.tasks.forecasts.daily import write_daily
 from deepglo.tasks.forecasts.published import DAILY_FILE, Published
 from deepglo.tasks.models.card import STAND_IN, GateResult, ModelCard
@@ -52,7 +53,11 @@ def check_trained(
     forecaster = load_forecaster(trained.folder)
     with scratch_folder(project.models) as folder:
         summary = write_daily(forecaster, history, project.settings.forecast, runtime, "new", folder / DAILY_FILE)
-    check_volume(summary, accepted)
+    if reason := implausible_volume(summary, accepted):
+        raise Refused(
+            f"The new model is not promoted. {reason} Check the sales and the plan. If it is right and there is no "
+            f"model yet, run `deepglo run --accept {VOLUME_CHECK}`."
+        )
 
 
 def register(

@@ -11,6 +11,8 @@ from deepglo.tasks.errors import Refused, SettingsError
 from deepglo.tasks.forecasts.live_scores import newest_accuracy
 from deepglo.tasks.models.registry import Registry
 
+pytestmark = pytest.mark.usefixtures("undrawn_gate")
+
 
 def test_a_backfill_gives_the_nights_numbers_after_corrections_retraining_and_new_settings(shop):
     shop.deliver(1, 2)

@@ -4,6 +4,7 @@ from itertools import pairwise
 
 import pandas as pd
 import pytest
+from prefect import flow
 
 from deepglo.flows import stages
 from deepglo.flows.nightly import nightly
@@ -14,6 +15,8 @@ from deepglo.tasks.models.registry import Registry
 from deepglo.tasks.store import SalesStore
 from deepglo_core.storage import weights_digest
 from tests.shop import Shop, recorded
+
+pytestmark = pytest.mark.usefixtures("undrawn_gate")
 
 
 def artifact(artifacts, key):
@@ -40,6 +43,7 @@ def test_the_first_night_trains_through_the_gate_and_shows_each_stage(first_nigh
     assert [one.data for one in artifacts if one.type == "progress"] == 4 * [100]
     assert "passed" in artifact(artifacts, "validation")
     assert "passed the gate" in artifact(artifacts, "gate")
+    assert "passed the gate" in (shop.project.models / state.result().model.id / "gate/report.html").read_text()
     assert "](data:image/svg+xml;base64," in artifact(artifacts, "forecast")
 
 
@@ -114,12 +118,10 @@ def test_a_real_event_is_published_once_it_is_accepted(shop):
     assert (manifest["as_of"], manifest["accepted"]) == ("2025-03-11", ["volume"])
 
 
-@pytest.mark.parametrize("factor", [1000, float("nan")], ids=["multiplied", "blanked"])
-def test_data_after_as_of_changes_neither_the_model_nor_the_forecast(first_night, tmp_path, factor):
+def test_data_after_as_of_changes_neither_the_model_nor_the_forecast(first_night, tmp_path):
     later = Shop(tmp_path).open()
-    later.deliver(
-        1, 2, 3, change=lambda rows: rows.assign(units=rows.units * factor, customers=rows.customers * factor)
-    )
+    later.deliver(1, 3, change=lambda rows: rows.assign(units=rows.units * 1000, customers=rows.customers * 1000))
+    later.deliver(2, change=lambda rows: rows.assign(units=None, customers=None))
     nightly(str(later), later.day(0))
     pd.testing.assert_frame_equal(later.daily(), first_night[0].daily(), check_exact=True)
 
@@ -162,8 +164,6 @@ def test_a_failed_copy_leaves_the_forecast_published_and_the_next_run_makes_it_g
 
 
 def test_a_lost_connection_is_retried_and_bad_data_is_not(prefect_server, monkeypatch):
-    from prefect import flow
-
     monkeypatch.setattr(stages, "RETRY_DELAYS", [0, 0, 0])
     faults = [ConnectionResetError(), TimeoutError(), Refused("bad data"), None]
 

@@ -14,6 +14,7 @@ from deepglo.flows import intake
 from deepglo.flows.nightly import nightly
 from deepglo.tasks import business_dates
 from deepglo.tasks.errors import Refused
+from deepglo.tasks.forecasts.published import Published
 
 ZONE = "Pacific/Auckland"
 
@@ -38,7 +39,7 @@ def clock(monkeypatch):
 
 @pytest.fixture
 def shop(shop):
-    shop.configure(calendar={"timezone": ZONE}, schedule={"wait_minutes": 25, "poll_minutes": 10})
+    shop.configure(calendar={"timezone": ZONE}, schedule={"wait_minutes": 25, "poll_minutes": 15})
     return shop
 
 
@@ -59,8 +60,6 @@ def run_scheduled(shop, scheduled):
 
 
 def test_after_an_outage_the_newest_date_comes_first_and_the_gap_equals_the_nights_it_missed(shop, clock):
-    from deepglo.tasks.forecasts.published import Published
-
     shop.deliver(1, 2, 3, 4)
     clock.now = due(shop, 3) + timedelta(hours=5)
     name, state = run_scheduled(shop, due(shop, 1))
@@ -93,7 +92,7 @@ def test_an_overdue_run_publishes_what_it_can_when_the_newest_sales_are_missing(
 def test_late_sales_are_waited_for(shop, clock, webhook):
     clock.now, clock.on_sleep = due(shop, 1), lambda: shop.deliver(1)
     assert run_scheduled(shop, due(shop, 1))[1].is_completed()
-    assert clock.now == due(shop, 1) + timedelta(minutes=10)
+    assert clock.now == due(shop, 1) + timedelta(minutes=15)
     assert set(shop.daily().as_of) == {shop.day(1)}
     assert not webhook.alerts()
 

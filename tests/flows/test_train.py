@@ -3,15 +3,17 @@ import pytest
 from deepglo.flows.nightly import nightly
 from deepglo.flows.train import train
 from deepglo.tasks.errors import Refused
-from deepglo.tasks.models import training
+from deepglo.tasks.models import gate, training
 from deepglo.tasks.models.registry import Registry
 from deepglo_core.baselines import SeasonalNaive
 from tests.shop import Shop, recorded
 
+pytestmark = pytest.mark.usefixtures("undrawn_gate")
+
 
 @pytest.fixture
 def poor_challenger(monkeypatch):
-    """Training gives a real forecaster that cannot win: it repeats yesterday, in a shop with busy Mondays."""
+    """Training gives a real forecaster that cannot win: it repeats yesterday."""
     real = training.fit_forecaster
 
     def fit(name, history, horizon, *rest):
@@ -31,7 +33,6 @@ def test_changed_settings_refuse_the_night_until_train_has_promoted_a_model(shop
     chosen = state.result().chosen
     assert recorded(state, "Promote")[0].name == "train 2025-03-11"
     assert (chosen.gate.outcome, chosen.trained_through) == ("passed", shop.day(1))
-    assert (Registry(shop.project).folder(chosen.id) / "gate/report.html").exists()
     assert shop.origins() == {0: ["night"]}
 
     nightly(str(shop))
@@ -64,7 +65,7 @@ def test_ten_days_of_history_are_forecast_without_a_gate(prefect_server, tmp_pat
     assert shop.daily()["mean"].between(15, 45).all()
 
 
-def test_a_model_whose_forecast_has_run_away_is_never_promoted(shop, monkeypatch):
+def test_a_model_whose_forecast_has_run_away_is_never_promoted(shop, poor_challenger, monkeypatch):
     real = training.write_daily
 
     def runaway(*args):
@@ -72,8 +73,9 @@ def test_a_model_whose_forecast_has_run_away_is_never_promoted(shop, monkeypatch
         return summary.model_copy(update={"daily_totals": [total * 100 for total in summary.daily_totals]})
 
     monkeypatch.setattr(training, "write_daily", runaway)
+    monkeypatch.setattr(gate, "gate_window", lambda *_: None)
     before = Registry(shop.project).ids()
     shop.deliver(1)
-    with pytest.raises(Refused, match="busiest day"):
+    with pytest.raises(Refused, match=r"not promoted.*busiest day"):
         train(str(shop))
     assert Registry(shop.project).ids() == before

@@ -8,8 +8,8 @@ import torch
 from distributed import LocalCluster
 
 from deepglo.tasks.compute import open_mapper, open_runtime
-from deepglo.tasks.errors import SettingsError
 from deepglo.tasks.forecasts.daily import write_daily
+from deepglo_core.errors import DeepGLOError
 from deepglo_core.forecaster import Runtime
 from deepglo_core.models import fit_forecaster
 from deepglo_core.settings import ModelSettings
@@ -65,5 +65,5 @@ def test_training_gets_every_thread_and_each_partition_one(tmp_path):
 def test_asking_for_a_missing_gpu_is_an_error_and_auto_is_not(tmp_path):
     with open_runtime(project_in(tmp_path)) as runtime:
         assert runtime.device == "cpu"
-    with pytest.raises(SettingsError, match="no CUDA"), open_runtime(project_in(tmp_path, compute={"device": "cuda"})):
+    with pytest.raises(DeepGLOError, match="no CUDA"), open_runtime(project_in(tmp_path, compute={"device": "cuda"})):
         pass

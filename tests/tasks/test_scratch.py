@@ -20,3 +20,10 @@ def test_a_killed_runs_folder_is_swept_and_a_living_runs_is_not(tmp_path):
             assert living.is_dir()
             assert not list(tmp_path.glob("*/half"))
     assert not list(tmp_path.iterdir())
+
+
+def test_the_lock_of_a_run_that_died_after_moving_its_folder_is_swept(tmp_path):
+    (tmp_path / ".scratch-0a1b.lock").touch()
+    with scratch_folder(tmp_path):
+        pass
+    assert not list(tmp_path.iterdir())

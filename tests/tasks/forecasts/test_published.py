@@ -7,6 +7,7 @@ import pytest
 
 from deepglo.tasks.forecasts import published as module
 from deepglo.tasks.forecasts.published import Published
+from deepglo.tasks.store import SalesStore
 from deepglo_core.errors import DeepGLOError
 from tests.publishing import add_model, daily, march, poisson_sales, project_in, publish
 
@@ -44,9 +45,16 @@ def test_changed_inputs_make_a_new_revision_and_leave_the_old_one_as_it_was(proj
     assert old_file.read_bytes() == old_bytes
 
 
-def test_a_slow_run_on_older_data_does_not_replace_one_on_newer_data(project):
+def test_a_slow_run_on_older_data_does_not_replace_one_on_newer_data(project, monkeypatch):
     newer = publish(project, march(10), commit=2)
+    monkeypatch.setattr(SalesStore, "head", lambda _: 2)
     assert publish(project, march(10), commit=1) == newer
+
+
+def test_a_store_that_was_rebuilt_is_not_mistaken_for_older_data(project, monkeypatch):
+    publish(project, march(10), commit=50)
+    monkeypatch.setattr(SalesStore, "head", lambda _: 1)
+    assert publish(project, march(10), commit=1).revision == 2
 
 
 def test_a_reader_sees_a_whole_revision_while_others_are_published(project):
@@ -82,7 +90,9 @@ def test_the_next_run_finishes_a_publication_that_died_between_its_steps(project
             publish(project, march(11))
     assert set(daily(project).as_of) == {march(10)}
 
+    (project.forecasts / ".staging-0a1b-latest").symlink_to("2025-03-10")
     Published(project).mend_links()
+    assert len(list(project.forecasts.glob("*/daily.parquet"))) == 3
     assert set(daily(project).as_of) == {march(11)}
     assert publish(project, march(11)).revision == 1
 
