@@ -213,7 +213,9 @@ def _number_series(sales: pd.DataFrame, keys: Sequence[str]) -> tuple[Ints, pd.D
     if blank := [key for key in keys if (series[key] == "").any()]:
         raise DataError(f"Key column {blank[0]!r} is blank in some rows. Fill it in, or drop those rows.")
     ranks = series.groupby(list(keys)).ngroup().to_numpy(np.int64)
-    return ranks[groups.ngroup().to_numpy()], series.drop_duplicates().sort_values(list(keys), ignore_index=True)
+    return np.asarray(ranks[groups.ngroup().to_numpy()], np.int64), series.drop_duplicates().sort_values(
+        list(keys), ignore_index=True
+    )
 
 
 def _times(values: pd.Series, name: str) -> pd.Series:

@@ -77,7 +77,7 @@ def find_holds(stores: Tally, whole: Tally, holidays: Flags, accepted: Iterable[
     if stores["minute"].any():
         closing = np.where(stores["minute"] > 0, stores["minute"], np.nan)
         early = (usual(closing) - closing) / EARLY_MINUTES
-        cut_off = (early > 1) & _beyond_noise(1.25 * early, 0.15) & (ratio < 1) & ~festive
+        cut_off = (early > 1) & _beyond_noise(1.25 * early, 0.15, cap=2) & (ratio < 1) & ~festive
 
     for day in accepted:
         # For as long as the usual lags behind, days like the accepted one are real too.
@@ -106,11 +106,11 @@ def _usual(values: Counts) -> Counts:
     return np.where(count >= ENOUGH_WEEKS, median, np.nan)[..., 0]
 
 
-def _beyond_noise(change: Counts, assumed_noise: Counts | float) -> Flags:
+def _beyond_noise(change: Counts, assumed_noise: Counts | float, cap: float = 1) -> Flags:
     # Capped, so that a fault that lasts does not pass itself off as noise.
     size = np.abs(change)
     seen = _trailing_sum(np.isfinite(size))
-    noise = _trailing_sum(np.nan_to_num(size).clip(max=1)) / seen.clip(min=1)
+    noise = _trailing_sum(np.nan_to_num(size).clip(max=cap)) / seen.clip(min=1)
     return np.asarray(size > NOISE * np.where(seen >= 7, noise, assumed_noise))
 
 

@@ -67,7 +67,7 @@ def series_problems(inspections: Sequence[Inspection], demand: str | None) -> It
         yield Problem(
             check="outlier",
             level="quarantine",
-            found=f"{case.value:,.10g} for {case.series} on {case.day} is far beyond its other days "
+            found=f"{case.value:,.10g} for {case.series} on {case.day} is far beyond its other days, or was cancelled "
             f"({counted(outliers.count, 'day')} like this)",
             fix=f"{_UNKNOWN} If such sales are real, raise [validation] outlier_ratio.",
             column=demand,

@@ -83,7 +83,7 @@ class Screen:
         fix = f"It is dated after today, {self.today}. Correct the date, or leave the demand blank in a planned row."
         yield RowCheck(past, "future_sales", "quarantine", DEMAND, "blank", "no sale", fix)
         fix = "Returns are netted within their day, and a day is never below 0."
-        yield RowCheck(_between(DEMAND, 0, None), "returns", "note", DEMAND, "keep", "a sale", fix)
+        yield RowCheck(_between(DEMAND, 0, None), "returns", "note", DEMAND, "keep", "", fix)
         sane = _between(DEMAND, -LARGEST_NUMBER, LARGEST_NUMBER)
         yield RowCheck(sane, "range", "quarantine", DEMAND, "unknown", "a quantity below 1e18", "Correct it.")
         for column, expected, most in [
@@ -161,10 +161,11 @@ class Screen:
         self, check: RowCheck, lines: pd.DataFrame, first: int, count: int, names: Mapping[int, str]
     ) -> Problem:
         value = _text(lines[check.column].iloc[first])
+        shown = f'"{value}"' if value else "a blank"
         return Problem(
             check=check.check,
             level=check.level,
-            found=f"expected {check.expected}, found " + (f'"{value}"' if value else "a blank"),
+            found=f"expected {check.expected}, found {shown}" if check.expected else f"{shown} is a return",
             fix=check.fix,
             file=names[lines[DELIVERY].iloc[first]],
             column=self._shown(check.column),
