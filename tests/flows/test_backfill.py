@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 
 import pandas as pd
@@ -75,6 +76,24 @@ def test_dates_before_every_model_get_one_of_their_own_and_a_stopped_backfill_re
     assert spare.trained_through == shop.day(-3)
     assert {publication.manifest.model_id for publication in done.publications} == {spare.id}
     assert (registry.live_id(), set(shop.daily().as_of)) == (live, {shop.day(0)})
+
+
+def test_a_night_runs_from_start_to_end_in_the_middle_of_a_backfill(shop, monkeypatch):
+    real = publishing.write_daily
+
+    def with_a_night(forecaster, history, *rest):
+        if history.as_of.date() == shop.day(0):
+            shop.deliver(1)
+            pool.submit(nightly, str(shop)).result(timeout=300)
+        return real(forecaster, history, *rest)
+
+    night = shop.daily()
+    monkeypatch.setattr(publishing, "write_daily", with_a_night)
+    with ThreadPoolExecutor(1) as pool:
+        backfill(str(shop), shop.day(0), shop.day(0))
+    assert shop.origins() == {0: ["night", "backfill"], 1: ["night"]}
+    assert set(shop.daily().as_of) == {shop.day(1)}
+    pd.testing.assert_frame_equal(shop.daily(0), night, check_exact=True)
 
 
 def test_a_range_outside_the_sales_is_refused_before_any_work(shop):
