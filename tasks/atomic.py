@@ -2,18 +2,21 @@
 
 import os
 import shutil
+import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 STAGING_PREFIX = ".staging-"
+ABANDONED_AFTER_SECONDS = 24 * 60 * 60
 
 
 @contextmanager
 def staged(target: Path) -> Iterator[Path]:
     """Yield a free path beside `target`. The file, link or new folder made there becomes `target` in one step."""
     target.parent.mkdir(parents=True, exist_ok=True)
+    _remove_abandoned_drafts(target.parent)
     draft = target.with_name(f"{STAGING_PREFIX}{uuid.uuid4().hex}-{target.name}")
     try:
         yield draft
@@ -47,6 +50,14 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def _remove_abandoned_drafts(folder: Path) -> None:
+    """A killed writer leaves its draft behind. The folder may be the user's, so the name must match in full."""
+    for draft in folder.glob(f"{STAGING_PREFIX}{'[0-9a-f]' * 32}-*"):
+        with suppress(OSError):
+            if time.time() - draft.lstat().st_mtime > ABANDONED_AFTER_SECONDS:
+                remove(draft)
 
 
 def _flush(path: Path) -> None:
