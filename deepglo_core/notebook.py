@@ -124,8 +124,10 @@ class DeepGLO:
         )
 
 
-def _history(columns: Columns, sales: pd.DataFrame, attributes: pd.DataFrame | None, plan: pd.DataFrame | None) -> History:
-    return history_from_frame(sales, attributes=attributes, plan=plan, **dict(columns))
+def _history(
+    columns: Columns, sales: pd.DataFrame, attributes: pd.DataFrame | None, plan: pd.DataFrame | None
+) -> History:
+    return history_from_frame(sales, attributes=attributes, plan=plan, **vars(columns))
 
 
 def _tidy(columns: Columns, sales: pd.DataFrame) -> pd.DataFrame:

@@ -6,11 +6,12 @@ from contextlib import contextmanager
 
 import torch
 
-_GLOBAL_GENERATOR = threading.RLock()
+_GLOBAL_GENERATORS = threading.RLock()
 
 
 @contextmanager
-def seeded(seed: int) -> Iterator[torch.Generator]:
-    """Seed torch's own CPU generator, which initialises layers, for the length of the block, and yield it."""
-    with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
-        yield torch.default_generator.manual_seed(seed)
+def seeded(seed: int) -> Iterator[None]:
+    """Seed torch's own generators, which initialisation and dropout draw on, for the length of the block."""
+    with _GLOBAL_GENERATORS, torch.random.fork_rng(range(torch.cuda.device_count())):
+        torch.manual_seed(seed)
+        yield

@@ -11,7 +11,6 @@ from deepglo_core.parts.losses import masked_mean
 from deepglo_core.parts.ridge import solve_ridge
 from deepglo_core.parts.tcn import TCN, leveled_init
 from deepglo_core.parts.windows import last_steps, trailing_mean
-from deepglo_core.retail.knobs import K
 
 TCN_DAYS, TCN_WIDTH, TCN_STEPS, TCN_BATCH = 56, 8, 60, 256
 
@@ -30,6 +29,13 @@ class BasisTCN(nn.Module):
         self.register_buffer("trust", torch.zeros(rank))
         self.register_buffer("size", torch.ones(rank))
 
+    @torch.no_grad()
+    def with_varied_channels(self) -> BasisTCN:
+        """LeveledInit makes a layer's channels alike, and their gradients would keep them so."""
+        for parameter in self.parameters():
+            parameter *= 0.5 + torch.rand(parameter.shape)
+        return self
+
     def forward(self, misses: Tensor) -> Tensor:
         """(batch, TCN_DAYS) to (batch, horizon). Each sign takes its own pass, as a ReLU path drops negative values."""
         above, below = self.tcn.newest(torch.cat([misses, -misses]).relu()[..., None])[-1].chunk(2)
@@ -40,6 +46,9 @@ class BasisTCN(nn.Module):
         """(rank, days) to (rank, horizon), in the units of the basis."""
         scaled: Tensor = self(last_steps(misses, TCN_DAYS).float() / self.size[:, None])
         return (scaled * self.size[:, None]).double()
+
+    def corrected(self, linear: Tensor, correction: Tensor) -> Tensor:
+        return linear + self.trust[:, None] * correction
 
 
 @dataclass(frozen=True)
@@ -93,14 +102,16 @@ def forecast_basis(state: BasisState, tcn: BasisTCN, days: Days, origin: int) ->
     return (drivers @ state.coefficients).T, correction
 
 
-def advance(state: BasisState, tcn: BasisTCN, days: Days, dates: range) -> tuple[BasisState, Tensor, Tensor]:
-    """Take in `dates`, one at a time. Also returns both parts of the forecast made before each: (dates, rank, horizon)."""
+def advance(
+    state: BasisState, tcn: BasisTCN, days: Days, dates: range
+) -> tuple[BasisState, list[Tensor], list[Tensor]]:
+    """Take in `dates`, one at a time. Also returns both parts of the forecast made before each."""
     linear, corrections = [], []
     for date in dates:
         forecast, correction = forecast_basis(state, tcn, days, date)
         linear.append(forecast)
         corrections.append(correction)
-        expected = forecast[:, 0] + tcn.trust * correction[:, 0]
+        expected = tcn.corrected(forecast, correction)[:, 0]
         column = solve_ridge(days.gram[date], days.moment[date], state.pull, expected)
         drivers, weight = days.design[date] - days.usual_design[date], days.weight[date]
         miss, direction = column - drivers @ state.coefficients, state.covariance @ drivers
@@ -112,14 +123,10 @@ def advance(state: BasisState, tcn: BasisTCN, days: Days, dates: range) -> tuple
             coefficients=state.coefficients.addr(gain, miss),
             covariance=state.covariance.addr(gain, direction, alpha=-1),
         )
-    if not dates:
-        return state, torch.zeros(0), torch.zeros(0)
-    return state, torch.stack(linear), torch.stack(corrections)
+    return state, linear, corrections
 
 
-def learn_misses(
-    tcn: BasisTCN, state: BasisState, weight: Tensor, linear: Tensor, corrections: Tensor, random: torch.Generator
-) -> list[float]:
+def learn_misses(tcn: BasisTCN, state: BasisState, weight: Tensor, linear: Tensor, corrections: Tensor) -> list[float]:
     """Train the TCN on the days taken in so far, and return its losses.
 
     Its trust comes from `corrections`, which it made for each day before it had been trained on that day.
@@ -133,14 +140,14 @@ def learn_misses(
     targets = (ahead(state.basis).transpose(0, 1) - linear).float()
     agreement = (weights * corrections * targets).sum((0, 2))
     power = (weights * corrections**2).sum((0, 2))
-    tcn.trust = (agreement / (power + 0.02 * (weights * targets**2).sum((0, 2)) + 1e-12)).clamp(0, 1).float() * K('trust',1)
+    tcn.trust = (agreement / (power + 0.02 * (weights * targets**2).sum((0, 2)) + 1e-12)).clamp(0, 1).float()
     tcn.size = state.misses.square().mean(1).sqrt().float() + 1e-6
 
     windows = nn.functional.pad(state.misses.float() / tcn.size[:, None], (TCN_DAYS, 0)).unfold(1, TCN_DAYS, 1)
     optimizer, losses = torch.optim.Adam(tcn.parameters(), 3e-3, fused=True), []
     for _ in range(TCN_STEPS):
-        date = torch.randint(count, (TCN_BATCH,), generator=random)
-        factor = torch.multinomial(tcn.size, TCN_BATCH, replacement=True, generator=random)
+        date = torch.randint(count, (TCN_BATCH,))
+        factor = torch.multinomial(tcn.size, TCN_BATCH, replacement=True)
         errors = tcn(windows[factor, date]) - targets[date, factor] / tcn.size[factor, None]
         loss = masked_mean(errors**2, weights[date, factor])
         optimizer.zero_grad()

@@ -1,87 +1,63 @@
-"""Corrections to the network's output, chosen on days that it had not been trained on."""
+"""Choosing the ensemble's corrections on the validation tail.
 
-from __future__ import annotations
+The tail is a few weeks, which share their luck: it may be Christmas. So each choice goes only part of the way from
+what is sensible beforehand to what the tail prefers.
+"""
+
+from collections.abc import Callable
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from deepglo_core.parts.losses import masked_mean, pinball
+from deepglo_core.parts.losses import pinball
+from deepglo_core.retail.ensemble import Calibration, kinds
 from deepglo_core.retail.examples import Examples
-from deepglo_core.retail.features import Inputs
-from deepglo_core.retail.knobs import K
-from deepglo_core.retail.network import LEVELS, MEDIAN, Outputs
+from deepglo_core.retail.network import LEVELS, Outputs
 from deepglo_core.retail.objective import demand
-from deepglo_core.retail.quantiles import level_of
 
-KIND_EDGES = (0.2, 0.5)
-"""Series are steady, noisy or erratic, by `Inputs.noise`."""
-BLENDS = tuple(tenths / 10 for tenths in range(8))
-WIDTHS = tuple(1.03**step for step in range(-8, 28))
-
-
-class Calibration(nn.Module):
-    blend: Tensor
-    """(kinds,): how far the forecast moves towards the global one."""
-    below: Tensor
-    """(kinds,), and `above`: factors on the distance from the median."""
-    above: Tensor
-    bias: Tensor
-    """(): a factor on the mean."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        kinds = len(KIND_EDGES) + 1
-        for name, value in [("blend", torch.zeros(kinds)), ("below", torch.ones(kinds)), ("above", torch.ones(kinds))]:
-            self.register_buffer(name, value)
-        self.register_buffer("bias", torch.ones(()))
-
-    def forward(self, outputs: Outputs, inputs: Inputs) -> Outputs:
-        def per_series(values: Tensor) -> Tensor:
-            return (membership(inputs) @ values)[:, None]
-
-        pull = ((inputs.shared + 0.05) / (outputs.mean + 0.05)).nan_to_num(1.0).clamp(0.5, 2) ** per_series(self.blend)
-        median = outputs.quantiles[..., MEDIAN, None]
-        distance = outputs.quantiles - median
-        width = torch.where(distance < 0, per_series(self.below)[..., None], per_series(self.above)[..., None])
-        return Outputs(outputs.mean * pull * self.bias, (median + distance * width) * pull[..., None])
-
-
-def membership(inputs: Inputs) -> Tensor:
-    """(series, kinds), adding to 1. It changes smoothly, so that a forecast never jumps between kinds."""
-    beyond = ((inputs.noise[:, None] / inputs.noise.new_tensor(KIND_EDGES)).log() * 6).sigmoid()
-    return -nn.functional.pad(nn.functional.pad(beyond, (1, 0), value=1.0), (0, 1)).diff()
+TIED_SHARES = (0.8, 0.5, 0.3)
+"""The steadier a series, the more plainly it shows each date's shock, and the more the free network memorises."""
+BLENDS = (0.4, 0.1, 0.0)
+"""The global forecast suits steady series, whose loadings are well measured."""
+ENOUGH_CELLS = 2000
 
 
 @torch.no_grad()
-def calibrate(outputs: Outputs, tail: Examples) -> Calibration:
-    calibration, inputs = Calibration().to(tail.actual.device), tail.inputs
-    actual, levels = demand(outputs, tail), tail.actual.new_tensor(LEVELS)
-    shares = membership(inputs)
-    evidence = shares.T @ (tail.weight > 0).sum(1).float()
-    belief = evidence / (evidence + 2000)
+def calibrate(free: Outputs, tied: Outputs, tail: Examples) -> Calibration:
+    inputs, device = tail.inputs, tail.actual.device
+    calibration, has_global = Calibration().to(device), bool(inputs.shared.isfinite().any())
+    actual, counted, shares = demand(free, tail), (tail.weight > 0).float(), kinds(inputs)
+    blurred = actual + inputs.unit[:, None] * (torch.rand(actual.shape).to(device) - 0.5)
 
-    def best(name: str, choices: tuple[float, ...]) -> Tensor:
-        losses = []
+    def by_kind(cells: Tensor) -> Tensor:
+        return shares.T @ cells.sum(1)
+
+    def loss(outputs: Outputs) -> Tensor:
+        losses = pinball(outputs.quantiles, actual, actual.new_tensor(LEVELS), inputs.unit[:, None])
+        return by_kind(losses.mean(-1) * tail.weight)
+
+    def miscoverage(outputs: Outputs) -> Tensor:
+        low, high = (outputs.quantiles[..., LEVELS.index(level)] for level in (0.1, 0.9))
+        return by_kind((((low <= blurred) & (blurred <= high)).float() - 0.8) * counted).abs()
+
+    def bias(outputs: Outputs) -> Tensor:
+        return by_kind((outputs.mean - actual) * tail.weight).abs()
+
+    belief = by_kind(counted) / (by_kind(counted) + ENOUGH_CELLS)
+
+    def choose(value: Tensor, low: float, high: float, score: Callable[[Outputs], Tensor], reach: float) -> None:
+        before, choices = value.clone(), torch.linspace(low, high, 11, device=device)
+        scores = []
         for choice in choices:
-            getattr(calibration, name).fill_(choice)
-            quantiles = calibration(outputs, inputs).quantiles
-            losses.append(shares.T @ (pinball(quantiles, actual, levels, inputs.unit[:, None]).mean(-1) * tail.weight).sum(1))
-        return actual.new_tensor(choices)[torch.stack(losses).argmin(0)]
+            value.fill_(choice)
+            scores.append(score(calibration(free, tied, inputs)))
+        value.copy_(before.lerp(choices[torch.stack(scores).argmin(0)], reach * belief))
 
-    if inputs.shared.isfinite().any():
-        calibration.blend = best("blend", BLENDS) * belief
-    blended = calibration(outputs, inputs)
-    median = blended.quantiles[..., MEDIAN]
-    blurred = actual + inputs.unit[:, None] * (torch.rand_like(actual) - 0.5)
-    counted = (tail.weight > 0).float()
-    # One window's miss in level may fall on either side next time, so both sides widen alike.
-    covered = []
-    for width in WIDTHS:
-        low, high = (median + width * (blended.quantiles[..., LEVELS.index(level)] - median) for level in (0.1, 0.9))
-        covered.append(shares.T @ (((low <= blurred) & (blurred <= high)) * counted).sum(1) / evidence.clamp(min=1e-6))
-    width = actual.new_tensor(WIDTHS)[(torch.stack(covered) - 0.8).abs().argmin(0)] ** belief
-    calibration.below, calibration.above = width, width.clone()
-    units = counted * inputs.scale[:, None].sqrt()
-    ratio = (actual * units).sum() / (blended.mean * units).sum().clamp(min=1e-9)
-    calibration.bias = ratio.clamp(0.8, 1.25) ** (K('bias', 0.3) * counted.sum() / (counted.sum() + 2000))
+    if has_global:
+        calibration.tied_share.copy_(torch.tensor(TIED_SHARES))
+        calibration.blend.copy_(torch.tensor(BLENDS))
+        choose(calibration.tied_share, 0, 1, loss, 0.4)
+        choose(calibration.blend, 0, 0.7, loss, 0.35)
+    choose(calibration.width, 0.85, 1.35, miscoverage, 0.6)
+    choose(calibration.bias, 0.9, 1.1, bias, 0.25)
     return calibration

@@ -4,12 +4,10 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from deepglo_core.parts.calendar import DAY, bumps, calendar_features
+from deepglo_core.parts.calendar import DAY, bumps
 from deepglo_core.parts.schema import Schema
 from deepglo_core.retail.series import PLAN_MARGIN, Series
-from deepglo_core.retail.knobs import K
 
 
 def plan_sums(series: Series, schema: Schema, rows: Tensor) -> Tensor:
@@ -31,22 +29,22 @@ def design_matrix(dates: pd.DatetimeIndex, sums: Tensor, schema: Schema) -> Tens
     count, selling, known, labels = sums.split([1, 1, schema.known_count, sum(map(len, schema.labels.values()))], 1)
     trading, labels = selling / count.clamp(min=1), labels / count.clamp(min=1)
     known = known / selling.clamp(min=1)
-    columns = [K('kn',1) * known, labels]
-    columns += [K('tr',2) * _shifted(trading, days) / max(1, abs(days)) for days in range(-PLAN_MARGIN, PLAN_MARGIN + 1)]
-    columns += [K('sh',.5) * _shifted(torch.cat([known * trading, labels], 1), days) for days in (-1, 1)]
+    columns = [known, labels]
+    columns += [2 * _shifted(trading, days) / max(1, abs(days)) for days in range(-PLAN_MARGIN, PLAN_MARGIN + 1)]
+    columns += [0.5 * _shifted(torch.cat([known * trading, labels], 1), days) for days in (-1, 1)]
     if schema.step <= DAY:
         weekday = torch.tensor(np.eye(7)[dates.day_of_week])
-        columns += [3 * weekday, K('wk',1) * (weekday[:, :, None] * known[:, None]).flatten(1)]
+        columns += [3 * weekday, (weekday[:, :, None] * known[:, None]).flatten(1)]
+    year = (dates.day_of_year - 1 - (dates.is_leap_year & (dates.month > 2))) / 365
     if schema.step < DAY:
         time_of_day = bumps((dates - dates.normalize()) / DAY, 48)
-        columns += [time_of_day, time_of_day * (torch.tensor(dates.day_of_week >= 5)[:, None] - 0.3)]
+        columns += [time_of_day, time_of_day * torch.tensor(dates.day_of_week >= 5)[:, None]]
     else:
-        year = (dates.day_of_year - 1 - (dates.is_leap_year & (dates.month > 2))) / 365
-        columns += [K('y52',.7) * bumps(year, 52), K('y12',.3) * bumps(year, 12)]
+        columns += [0.3 * bumps(year, 12), 0.7 * bumps(year, 52)]
     if schema.step == DAY:
-        columns += [K('m10',.6) * bumps((dates.day - 1) / dates.days_in_month, 10), K('m30',.3) * bumps((dates.day - 1) / (dates.days_in_month), 30)]
-        if K('y365',.3): columns += [K('y365',.3) * bumps(year, K('yn',183))]
-    return K('all',1.) * torch.cat(columns, 1)
+        month = (dates.day - 1) / dates.days_in_month
+        columns += [0.6 * bumps(month, 10), 0.3 * bumps(month, 30), 0.3 * bumps(year, 183)]
+    return torch.cat(columns, 1)
 
 
 def _shifted(values: Tensor, days: int) -> Tensor:

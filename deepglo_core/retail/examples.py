@@ -10,9 +10,19 @@ from torch import Tensor
 
 from deepglo_core.retail.factors import Factors
 from deepglo_core.retail.features import Features, Inputs
-from deepglo_core.retail.knobs import K
+from deepglo_core.retail.shocks import shared_shock, swap_shocks
+from deepglo_core.retail.window import long_days
 
-BATCH, STEPS_SCORED, ORIGINS_POOLED = 256, 14, 96
+BATCH, STEPS_SCORED = 256, 14
+ORIGINS_POOLED, PASSES = 96, 2
+"""Inputs cost as much as a training step, so each pool of origins is shuffled and used twice."""
+SHORTENED, NEW = 0.6, 0.04
+"""The shares of examples whose history is cut short at random, or to a few days at most. Otherwise its length would
+tell the network the date, and it would never meet a new item."""
+SIZE_POWER = 0.7
+"""An error counts in units, but less than in proportion, so that the largest series do not drown the rest."""
+LARGEST = 100
+"""No series counts for more than one this many times the typical size."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +34,7 @@ class Examples:
     weight: Tensor
     """(examples, steps): 0 for a day that cannot be learnt from."""
     shock: Tensor
+    """(examples, steps): the log of the factor by which the whole panel departed from the global forecast."""
 
     def __len__(self) -> int:
         return len(self.actual)
@@ -36,75 +47,65 @@ class Examples:
 class Sampler:
     features: Features
     factors: Factors | None
-    random: torch.Generator
 
-    def draw(self, origins: Tensor, targets: range, count: int = BATCH) -> Examples:
-        """`count` examples at each origin. Only the dates in `targets` carry weight."""
-        parts = [self._at(origin, targets, count) for origin in origins.tolist()]
-        columns = ("actual", "censored", "weight", "shock")
-        return Examples(Inputs.joined([p.inputs for p in parts]), *(torch.cat([getattr(p, c) for p in parts]) for c in columns))
+    def held_out(self, first_day: int, origins: int) -> Examples:
+        """Examples whose weight lies on the days from `first_day` on, at every step of the horizon."""
+        history, horizon = self.features.series.history, self.features.horizon
+        last = history - min(horizon, history - first_day) // 2
+        return self._draw(_spread(first_day - horizon // 2, last, origins), range(first_day, history), shorten=False)
 
-    def batches(self, count: int, end: int, recent_share: float = 0.0, recent_from: int = 0) -> Iterator[Examples]:
-        """`count` batches that mix many origins, with targets before `end`."""
-        first = max(1, min(28, end // 4))
+    def batches(self, count: int, end: int, favour_from: int | None = None) -> Iterator[Examples]:
+        """`count` batches with targets before `end`. A quarter lie from `favour_from` on, if that is given."""
         while count > 0:
-            pooled = min(ORIGINS_POOLED, -(-count // K('reuse', 2)))
-            recent = int(pooled * recent_share)
-            origins = torch.cat([self.spread(first, end, pooled - recent, K('rec', 1.)), self.spread(max(first, recent_from), end, recent)])
-            pool = self.draw(origins, range(end), K('batch', BATCH))
-            base = pool
-            late = base.shock[:: K('batch', BATCH)][origins >= origins.float().quantile(K('late', .4))]
-            middle = late.nanmedian()
-            limit = K('mad', 4) * (late - middle).abs().nanmedian()
-            late = (late - middle).clamp(-limit, limit)
-            for _ in range(K('reuse', 2)):
-                picks = torch.randint(len(late), (4, len(base)), generator=self.random)
-                other = late[picks[0]]
-                for p in picks[1:]: other = other.where(other.isfinite(), late[p])
-                swap = torch.rand(len(base), 1, generator=self.random) < (K('swap', 0) if self.factors else 0)
-                sign = torch.randint(2, (len(base), 1), generator=self.random) * 2 - 1
-                pool = replace(base, shock=((base.shock - middle - sign * other.nan_to_num()).nan_to_num() * swap).exp())
-                for rows in torch.randperm(len(pool), generator=self.random).split(K('batch', BATCH))[: max(0, count)]:
-                    yield pool[rows.to(pool.actual.device)]
+            pooled = min(ORIGINS_POOLED, -(-count // PASSES))
+            origins = _spread(min(28, end // 4), end, pooled if favour_from is None else pooled - pooled // 4)
+            if favour_from is not None:
+                origins += _spread(favour_from - self.features.horizon // 2, end, pooled // 4)
+            pool = self._draw(sorted(origins), range(end), shorten=True)
+            for _ in range(PASSES):
+                swapped = replace(pool, shock=swap_shocks(pool.shock))
+                for rows in torch.randperm(len(pool)).split(BATCH)[: max(0, count)]:
+                    yield swapped[rows.to(pool.actual.device)]
                 count -= pooled
 
-    def spread(self, first: int, end: int, count: int, lean: float = 1.0) -> Tensor:
-        """Origins that cover the range evenly."""
-        shares = ((torch.arange(count) + torch.rand(count, generator=self.random)) / max(1, count)) ** (1 / lean)
-        return (first + shares * (end - first)).long().clamp(max=max(first, end - 1))
+    def _draw(self, origins: list[int], targets: range, shorten: bool) -> Examples:
+        parts = [self._at(origin, targets, shorten) for origin in origins]
+        columns = (torch.cat([getattr(p, name) for p in parts]) for name in ("actual", "censored", "weight", "shock"))
+        return Examples(Inputs.joined([part.inputs for part in parts]), *columns)
 
-    def _at(self, origin: int, targets: range, count: int) -> Examples:
-        series, profile, horizon = self.features.series, self.features.profile, self.features.horizon
+    def _at(self, origin: int, targets: range, shorten: bool) -> Examples:
+        series, typical = self.features.series, self.features.profile.typical
         device = series.sales.device
-        steps = torch.arange(horizon)
-        wanted = (origin + steps >= targets.start) & (origin + steps < targets.stop)
-        steps = (torch.rand(horizon, generator=self.random) - 1.0 * wanted).argsort()[: K('nsteps', STEPS_SCORED)].sort().values
+        ahead = origin + torch.arange(self.features.horizon)
+        wanted = (ahead >= targets.start) & (ahead < targets.stop)
+        steps = (torch.rand(len(ahead)) - 1.0 * wanted).argsort()[:STEPS_SCORED].sort().values
         wanted, steps = wanted[steps].to(device), steps.to(device)
         dates = (origin + steps).clamp(max=series.history - 1)
 
-        size = (series.levelled.level[:, origin - 1] / profile.typical + 0.05).clamp(max=1e4)
+        size = (series.levelled.level[:, origin - 1] / typical + 0.05).clamp(max=LARGEST)
         chance = size.sqrt() * (series.seen[:, dates[::4]].amax(1) + 0.01)
         cumulative = chance.double().cumsum(0)
-        shares = (torch.arange(count) + torch.rand(1, generator=self.random, dtype=torch.float64)) / count
-        rows = torch.searchsorted(cumulative, shares.to(device) * cumulative[-1]).clamp(max=len(series) - 1)
+        shares = (torch.arange(BATCH) + torch.rand(1, dtype=torch.float64)).to(device) / BATCH
+        rows = torch.searchsorted(cumulative, shares * cumulative[-1]).clamp(max=len(series) - 1)
 
-        visible = None
-        if targets.start == 0 and K('cut', .7):
-            u = torch.rand(2, count, generator=self.random)
-            visible = (min(origin, 364) * u[0] ** K('cutp', 1.)).where(u[1] < K('cut', .7), 1e9)
         view = self.factors.training_view(origin).to(device) if self.factors else None
+        visible = self._visible_days(origin).to(device) if shorten else None
         inputs = self.features.at(origin, rows, steps, view, visible)
         cells = rows[:, None], dates
-        # An error counts in units, a little less than in proportion so that the largest series do not drown the rest.
-        relative = (inputs.scale / profile.typical * (1 + inputs.unit)).clamp(max=1e4)
-        worth = relative ** K('pow', 0.7) / (1 + inputs.unit) / chance[rows] * chance.mean()
-        weight = series.seen[cells] * wanted * worth[:, None].float()
         actual = series.sold[cells] / inputs.scale[:, None]
-        counted = (weight > 0) / (inputs.noise[:, None] ** 2 + 0.02)
-        shared = inputs.shared.nan_to_num(1.)
-        expected = (shared * counted).sum(0) + 1e-6
-        miss = (actual.minimum(8 * (shared + inputs.unit[:, None])) - shared) * counted
-        shock, doubt = miss.sum(0) / expected, miss.square().sum(0) / expected**2
-        shock = (shock * shock**2 / (shock**2 + doubt + 1e-9)).clamp(-0.8, 3).log1p()
-        shock = shock.where((weight > 0).sum(0) > count // 8, torch.nan)
-        return Examples(inputs, actual, series.censored[cells], weight, shock.expand(count, -1))
+        # Dividing by the chance keeps it from telling the network about sales that a shortened history hides.
+        worth = (inputs.scale * (1 + inputs.unit) / typical).clamp(max=LARGEST) ** SIZE_POWER / (1 + inputs.unit)
+        weight = series.seen[cells] * wanted * (worth * chance.mean() / chance[rows])[:, None]
+        shock = shared_shock(inputs, actual, (weight > 0) & ~series.censored[cells]).expand(BATCH, -1)
+        return Examples(inputs, actual, series.censored[cells], weight, shock)
+
+    def _visible_days(self, origin: int) -> Tensor:
+        choice, share = torch.rand(2, BATCH)
+        visible = (share * min(origin, long_days(self.features.schema))).where(choice < SHORTENED, torch.inf)
+        return torch.where(choice < NEW, 20 * share - 8, visible)
+
+
+def _spread(first: int, end: int, count: int) -> list[int]:
+    """Origins before `end` that cover the range evenly. An origin needs one day before it."""
+    shares = (torch.arange(count) + torch.rand(count)) / max(1, count)
+    return [max(1, min(end - 1, int(max(1, first) + share * (end - max(1, first))))) for share in shares.tolist()]

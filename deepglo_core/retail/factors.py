@@ -76,7 +76,7 @@ class Factors:
     full_day: float
     tcn: BasisTCN
     anchor: BasisState
-    """The state `unsettled` days before training ended. Every roll starts there, so late corrections reach the basis."""
+    """The state `unsettled` days before training ended. Rolls start there, so late corrections reach the basis."""
     unsettled: int
     losses: list[float]
     training_basis: Tensor | None = None
@@ -117,8 +117,7 @@ class Factors:
     def rolled(self, history: History, sums: FactorSums) -> Factors:
         days, end = sums.days(history.as_of, self.schema, self.full_day), len(sums.gram)
         state, _, _ = advance(self.anchor, self.tcn, days, range(level_days(self.schema), end))
-        linear, correction = forecast_basis(state, self.tcn, days, end)
-        future = (linear + self.tcn.trust[:, None] * correction).float()
+        future = self.tcn.corrected(*forecast_basis(state, self.tcn, days, end)).float()
         view = BasisView(last_steps(state.basis, LOADING_DAYS).float(), future, self.typical_loadings)
         return replace(self, rolled_to=history.as_of, view=view, training_basis=None, training_forecasts=None)
 

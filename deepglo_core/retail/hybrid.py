@@ -10,22 +10,22 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 
 from deepglo_core.data.forecast import Forecast
 from deepglo_core.data.history import History
 from deepglo_core.data.panel import Panel
 from deepglo_core.forecaster import Diagnostics, Runtime, Stored, require_horizon
 from deepglo_core.parts.schema import Schema
-from deepglo_core.retail.calibration import Calibration
+from deepglo_core.retail.ensemble import Calibration, Ensemble
 from deepglo_core.retail.factors import Factors, FactorSums
-from deepglo_core.retail.features import LOOKBACK, Features, long_days
+from deepglo_core.retail.features import Features
 from deepglo_core.retail.network import HybridNetwork, Sizes
 from deepglo_core.retail.profile import Profile
 from deepglo_core.retail.quantiles import read_off
 from deepglo_core.retail.rolling import add_up, days_since, require_rolled
-from deepglo_core.retail.series import PLAN_MARGIN, Series, warm_up_days
+from deepglo_core.retail.series import PLAN_MARGIN, Series, level_days, warm_up_days
 from deepglo_core.retail.siblings import GroupSignals, GroupSums
+from deepglo_core.retail.window import LOOKBACK, long_days
 
 BLOCK = 1024
 SHORT_HISTORY = 14
@@ -47,8 +47,7 @@ class Hybrid:
     horizon: int
     trained_through: pd.Timestamp
     factors: Factors | None
-    network: HybridNetwork
-    calibration: Calibration
+    ensemble: Ensemble
     curves: dict[str, list[tuple[int, float]]]
     rolled_to: pd.Timestamp | None = None
     signals: GroupSignals | None = None
@@ -59,7 +58,7 @@ class Hybrid:
 
     @property
     def days_back(self) -> int:
-        return long_days(self.schema) + warm_up_days(self.schema)
+        return long_days(self.schema) + level_days(self.schema)
 
     @property
     def days_ahead(self) -> int:
@@ -68,7 +67,7 @@ class Hybrid:
     def roll(self, history: History, runtime: Runtime) -> Hybrid:
         days_since(self.trained_through, history)
         sums = add_up(partial(self._partition_sums, history), history, runtime)
-        factors = self.factors and sums.factors and self.factors.rolled(history, sums.factors)
+        factors = self.factors.rolled(history, sums.factors) if self.factors and sums.factors else None
         return replace(self, factors=factors, rolled_to=history.as_of, signals=sums.groups.signals())
 
     def _partition_sums(self, history: History, partition: int) -> SharedSums:
@@ -88,7 +87,7 @@ class Hybrid:
         mean = np.empty((len(panel), horizon), np.float32)
         quantiles = np.empty((len(panel), horizon, len(levels)), np.float32)
         observed = np.empty(len(panel))
-        network, calibration = (copy.deepcopy(module).to(device) for module in (self.network, self.calibration))
+        ensemble = copy.deepcopy(self.ensemble).to(device)
         siblings, attributes = self.signals.of(panel.series, device), self.profile.attribute_codes(panel.series)
         series = Series.of(panel, self.schema).to(device)
         features = Features(series, siblings, attributes.to(device), self.schema, self.profile, self.horizon)
@@ -97,7 +96,7 @@ class Hybrid:
             block = slice(first, first + BLOCK)
             rows = torch.arange(len(panel), device=device)[block]
             inputs = features.at(panel.history, rows, torch.arange(horizon, device=device), view)
-            outputs = calibration(network(inputs), inputs)
+            outputs = ensemble(inputs)
             units = read_off(outputs.quantiles, inputs.scale.new_tensor(levels)) * inputs.scale[:, None, None]
             quantiles[block] = units.round().where(inputs.unit[:, None, None] > 0, units).cpu()
             mean[block] = (outputs.mean * inputs.scale[:, None]).cpu()
@@ -117,26 +116,22 @@ class Hybrid:
             "trained_through": self.trained_through.isoformat(),
             "curves": self.curves,
         }
-        stored = (
-            Stored(values, {})
-            .holding("network", Stored(self.network.sizes.model_dump(), self.network.state_dict()))
-            .holding("calibration", Stored({}, self.calibration.state_dict()))
-        )
+        ensemble = Stored(self.ensemble.free.sizes.model_dump(), self.ensemble.state_dict())
+        stored = Stored(values, {}).holding("ensemble", ensemble)
         return stored.holding("factors", self.factors.stored()) if self.factors else stored
 
     @classmethod
     def restore(cls, stored: Stored) -> Hybrid:
         values = stored.values
-        network, calibration = HybridNetwork(Sizes(**values["network"])), Calibration()
-        network.load_state_dict(stored.part("network").tensors)
-        calibration.load_state_dict(stored.part("calibration").tensors)
+        sizes = Sizes(**values["ensemble"])
+        ensemble = Ensemble(HybridNetwork(sizes), HybridNetwork(sizes), Calibration())
+        ensemble.load_state_dict(stored.part("ensemble").tensors)
         return cls(
             schema=Schema.model_validate(values["schema"]),
             profile=Profile.model_validate(values["profile"]),
             horizon=values["horizon"],
             trained_through=pd.Timestamp(values["trained_through"]),
             factors=Factors.restore(stored.part("factors")) if "factors" in values else None,
-            network=network.eval().requires_grad_(False),
-            calibration=calibration,
+            ensemble=ensemble.eval().requires_grad_(False),
             curves={name: [(step, loss) for step, loss in curve] for name, curve in values["curves"].items()},
         )

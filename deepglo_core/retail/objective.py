@@ -5,7 +5,6 @@ from torch import Tensor
 
 from deepglo_core.parts.losses import masked_mean, pinball, poisson
 from deepglo_core.retail.examples import Examples
-from deepglo_core.retail.knobs import K
 from deepglo_core.retail.network import LEVELS, Outputs
 from deepglo_core.retail.quantiles import level_of, read_off
 
@@ -17,7 +16,7 @@ def hybrid_loss(outputs: Outputs, examples: Examples) -> Tensor:
     actual, unit = demand(outputs, examples), examples.inputs.unit[:, None]
     quantiles = pinball(outputs.quantiles, actual, actual.new_tensor(LEVELS), unit).mean(-1)
     mean = poisson(outputs.mean, actual.minimum(LARGEST_SURPRISE * (1 + unit)))
-    return masked_mean(quantiles + K('pois', 0.3) * mean, examples.weight)
+    return masked_mean(quantiles + 0.3 * mean, examples.weight)
 
 
 @torch.no_grad()

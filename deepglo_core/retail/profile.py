@@ -11,7 +11,6 @@ from deepglo_core.data.panel import Panel
 from deepglo_core.parts.windows import weighted_mean
 from deepglo_core.retail.series import Series
 from deepglo_core.retail.siblings import choose_groupings
-from deepglo_core.retail.knobs import K
 
 SERIES_PER_VALUE = 20
 """An attribute gets an embedding if its values have this many series each on average. Fewer would be memorised."""
@@ -36,7 +35,7 @@ class Profile(BaseModel, frozen=True):
             typical=float(means[means > 0].median().nan_to_num(1.0)),
             unit=unit,
             groupings=choose_groupings(panel.series, series, unit),
-            attributes={column: v for column, v in values.items() if 1 < len(v) <= len(panel) / K('spv', SERIES_PER_VALUE)},
+            attributes={column: v for column, v in values.items() if 1 < len(v) <= len(panel) / SERIES_PER_VALUE},
         )
 
     def attribute_codes(self, table: pd.DataFrame) -> Tensor:

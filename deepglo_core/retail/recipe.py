@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from deepglo_core.data.history import History
+from deepglo_core.data.panel import Panel
 from deepglo_core.errors import ModelError
 from deepglo_core.forecaster import Forecaster, Runtime, Stored
 from deepglo_core.parts.randomness import seeded
@@ -33,14 +34,28 @@ def fit_retail(
     schema = Schema.of(panel)
     series = Series.of(panel, schema)
     if name == "local":
-        factors = None
-    elif factors is None:
-        factors = fit_factors(panel, series, schema, horizon, settings, runtime.progress)
-        if name == "global":
-            return factors
-    if factors and not (isinstance(factors, Factors) and (factors.trained_through, factors.horizon) == (panel.as_of, horizon)):
+        return _fit_hybrid(history, panel, series, schema, horizon, settings, runtime, None)
+    if factors is None:
+        runtime.progress("TCN-MF", 0, 1)
+        factors = fit_factors(panel, series, schema, horizon, settings)
+        runtime.progress("TCN-MF", 1, 1)
+    if name == "global":
+        return factors
+    if not isinstance(factors, Factors) or (factors.trained_through, factors.horizon) != (panel.as_of, horizon):
         raise ModelError("The hybrid needs the retail recipe's TCN-MF, trained on the same days for the same horizon.")
+    return _fit_hybrid(history, panel, series, schema, horizon, settings, runtime, factors)
 
+
+def _fit_hybrid(
+    history: History,
+    panel: Panel,
+    series: Series,
+    schema: Schema,
+    horizon: int,
+    settings: ModelSettings,
+    runtime: Runtime,
+    factors: Factors | None,
+) -> Hybrid:
     profile = Profile.of(panel, series)
     if len(panel) == history.series_count:
         groups = GroupSums.of(panel.series, series, profile.groupings, profile.unit, panel.history)
@@ -49,11 +64,10 @@ def fit_retail(
     siblings = groups.signals().of(panel.series, runtime.device)
     attributes = profile.attribute_codes(panel.series).to(runtime.device)
     features = Features(series.to(runtime.device), siblings, attributes, schema, profile, horizon)
-    del panel
-    with seeded(settings.seed) as random:
-        network, calibration, curves = train_hybrid(Sampler(features, factors, random), settings, runtime.progress)
+    with seeded(settings.seed):
+        ensemble, curves = train_hybrid(Sampler(features, factors), settings, runtime.progress)
     factors = factors and replace(factors, training_basis=None, training_forecasts=None)
-    return Hybrid(schema, profile, horizon, history.as_of, factors, network, calibration, curves)
+    return Hybrid(schema, profile, horizon, history.as_of, factors, ensemble, curves)
 
 
 def restore_retail(name: str, stored: Stored) -> Forecaster:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from functools import cached_property
+from typing import Any
 
 import pandas as pd
 import torch
@@ -110,5 +111,6 @@ class Series:
         return Levelled.of(self.sales, self.seen, self.censored, self.level_days)
 
     def to(self, device: str) -> Series:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return replace(self, **{name: v.to(device) for name, v in values.items() if isinstance(v, Tensor)})
+        values = (getattr(self, field.name) for field in fields(self))
+        moved: list[Any] = [value.to(device) if isinstance(value, Tensor) else value for value in values]
+        return Series(*moved)

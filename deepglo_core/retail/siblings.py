@@ -10,7 +10,6 @@ from torch import Tensor
 
 from deepglo_core.parts.windows import last_steps, trailing_sum
 from deepglo_core.retail.series import Series
-from deepglo_core.retail.knobs import K
 
 MAX_GROUPINGS, CHOOSING_DAYS = 2, 182
 EVERYONE = ""
@@ -26,10 +25,17 @@ class GroupSums:
 
     @classmethod
     def of(cls, table: pd.DataFrame, series: Series, groupings: tuple[str, ...], unit: float, days: int) -> GroupSums:
-        weight, seen, level = (last_steps(v, days) for v in (_reliability(series, unit), series.seen, series.levelled.level))
+        weight, seen, level = (
+            last_steps(v, days) for v in (_reliability(series, unit), series.seen, series.levelled.level)
+        )
         active = seen * (level > 0)
         # Logarithms keep one very large series from setting its siblings' level.
-        parts = [weight * last_steps(series.levelled.ratio, days), weight, level.where(level > 0, 1).log() * active, active]
+        parts = [
+            weight * last_steps(series.levelled.ratio, days),
+            weight,
+            level.where(level > 0, 1).log() * active,
+            active,
+        ]
         names, sums = {}, {}
         for grouping in groupings:
             codes, names[grouping] = pd.factorize(_column(table, grouping), sort=True)

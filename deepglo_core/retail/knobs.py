@@ -1,3 +1,0 @@
-V = {}
-def K(name, default):
-    return V.get(name, default)

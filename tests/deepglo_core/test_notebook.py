@@ -1,0 +1,69 @@
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from deepglo_core import DataError, DeepGLO, ModelError
+from tests.panels import fit, long, numbers, weekly
+
+SALES = long(weekly(8, 90), ids=[*"abcdef", "007", "7"])
+EARLIER = SALES[SALES["date"] <= "2025-06-27"]
+
+
+@pytest.fixture(scope="module")
+def model():
+    return fit(EARLIER)
+
+
+def test_update_moves_as_of_and_leaves_the_first_model_as_it_was(model):
+    updated = model.update(SALES[SALES["date"] > "2025-06-27"])
+    forecast = updated.predict(quantiles=[0.025, 0.5])
+    assert list(forecast.columns) == ["id", "as_of", "date", "mean", "p2.5", "p50", "method"]
+    assert list(forecast["date"].unique()) == list(pd.date_range("2025-07-01", periods=7))
+    assert set(forecast["id"]) == set(SALES["id"])
+    assert model.predict()["as_of"].max() == pd.Timestamp("2025-06-27")
+    assert updated.forecaster is model.forecaster
+
+
+def test_rows_given_again_replace_the_old_ones(model):
+    again = EARLIER.tail(30).astype({"date": str})
+    pd.testing.assert_frame_equal(model.update(again).predict(), model.predict())
+
+
+def test_a_loaded_model_predicts_the_same(model, tmp_path):
+    model.save(tmp_path)
+    pd.testing.assert_frame_equal(DeepGLO.load(tmp_path).predict(), model.predict(), check_exact=True)
+
+
+def test_saving_never_overwrites_the_users_own_sales(model, tmp_path):
+    SALES.to_parquet(tmp_path / "sales.parquet")
+    with pytest.raises(ModelError, match="another folder"):
+        model.save(tmp_path)
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "sales.parquet"), SALES)
+
+
+def test_integer_and_float_units_give_the_same_forecast(model):
+    np.testing.assert_array_equal(numbers(fit(EARLIER.astype({"demand": int})).predict()), numbers(model.predict()))
+
+
+def test_mistakes_are_named(model):
+    with pytest.raises(DataError, match="no column 'demand'"):
+        model.update(SALES.drop(columns="demand"))
+    with pytest.raises(DataError, match="between 0 and 1"):
+        model.predict(quantiles=[90])
+
+
+@pytest.mark.parametrize("step", ["h", "7D"])
+def test_other_frequencies_are_forecast_on_their_own_grid(step):
+    dates = pd.date_range("2022-01-03", periods=124, freq=step)
+    forecast = fit(long(weekly(4, 120), dates[:120]), horizon=4).predict()
+    assert list(forecast["date"].unique()) == list(dates[120:])
+    assert forecast["mean"].mean() == pytest.approx(20, rel=0.3)
+
+
+def test_the_core_loads_none_of_the_pipelines_libraries():
+    heavy = {"prefect", "dask", "great_expectations"}
+    program = f"import sys; from deepglo_core import DeepGLO; print(*{heavy} & set(sys.modules))"
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout == "\n"
