@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from uuid import uuid4
 
 from deepglo.tasks.ingest.deliveries import read_entries
 from deepglo.tasks.project import Project
@@ -35,7 +36,8 @@ def starting_point(
     """
     rules, reading = _rules(project.settings), _reading_digest(project.settings, own)
     number, accepted = (head.commit.number, head.commit.accepted) if head else (0, ())
-    before = Commit(number=number, rules=rules, reading=reading, accepted=accepted)
+    identity = head.commit.identity if head else uuid4().hex
+    before = Commit(number=number, identity=identity, rules=rules, reading=reading, accepted=accepted)
     if head and not afresh:
         comparable = (head.commit.rules.keys, head.commit.rules.demand) == (rules.keys, rules.demand)
         if head.commit.reading == reading or (comparable and _holds_more(head, deliveries)):

@@ -46,6 +46,8 @@ class Acceptance(BaseModel, frozen=True):
 
 class Commit(Record, frozen=True):
     number: int
+    identity: str = ""
+    """Drawn at the first commit. A rebuilt store numbers its commits from 1 again, so a number alone names none."""
     contents: int = 0
     """The first commit that reads as this one does. A file that is only sent again changes nothing else."""
     rules: Rules

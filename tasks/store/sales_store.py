@@ -20,6 +20,11 @@ class SalesStore:
     def head(self) -> int | None:
         return max(self._numbers(), default=None)
 
+    def identity(self) -> str | None:
+        """What tells this store from one that was rebuilt in its place. None while it is empty."""
+        head = self.head()
+        return self.snapshot(head).commit.identity if head else None
+
     def snapshot(self, commit: int | None = None) -> Snapshot:
         number = commit or self.head()
         if number is None:

@@ -76,5 +76,16 @@ def test_what_is_staged_is_invisible_until_it_is_committed(chain):
     assert (chain.store.head(), drafts(chain)) == (1, [])
 
 
+def test_a_store_keeps_its_identity_until_it_is_rebuilt(chain):
+    first = chain.store.identity()
+    chain.configure(overlap="sum")
+    chain.night()
+    assert (chain.store.head(), chain.store.identity()) == (2, first)
+    chain.project.store.rename(chain.root / "old")
+    assert chain.store.identity() is None
+    chain.night()
+    assert chain.store.identity() not in (first, None)
+
+
 def test_a_file_that_is_only_sent_again_gives_the_same_commit(chain):
     assert take_in(chain.project)[0] == take_in(chain.write("1.csv", sales(0, units=1)).project)[0] == 2
