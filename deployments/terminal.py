@@ -19,6 +19,10 @@ errors = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, std
 
 HERE = Path()
 ProjectOption = Annotated[Path, typer.Option("--project", metavar="DIR", help="The folder that holds deepglo.toml.")]
+AcceptOption = Annotated[
+    list[str] | None,
+    typer.Option("--accept", metavar="CHECK", help="Go on although this check refuses, for a real event. Repeats."),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for a program to read.")]
 
 

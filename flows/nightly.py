@@ -19,6 +19,7 @@ from deepglo.tasks.errors import Refused
 from deepglo.tasks.forecasts import copies, retention
 from deepglo.tasks.forecasts.accuracy import score_live
 from deepglo.tasks.forecasts.backfills import missed_dates
+from deepglo.tasks.forecasts.checks import widespread_fallbacks
 from deepglo.tasks.forecasts.journal import journalled
 from deepglo.tasks.forecasts.live_scores import LiveAccuracy
 from deepglo.tasks.forecasts.manifest import Manifest
@@ -120,6 +121,9 @@ def _night(project: Project, runtime: Runtime, intake: Intake) -> Night:
         accuracy = score_earlier_forecasts(project, intake, manifest, runtime)
         if outgrown := model.outgrown(intake.as_of):
             alert(project, "drift", "the history has doubled since training", outgrown, once=f"outgrown {model.id}")
+        if odd := widespread_fallbacks(manifest.summary):
+            advice = f"Model {model.id} no longer suits the data. {odd} Seasonal naive stands in. Run `deepglo train`."
+            alert(project, "drift", "many series have fallen back", advice, once=f"fallbacks {model.id}")
         if project.settings.output.keep_days:
             prune(project, wait_for=[accuracy])
     return Night(choice, training, model, publication, accuracy)

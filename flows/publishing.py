@@ -28,13 +28,13 @@ def forecast_and_publish(
     project: Project, intake: Intake, model: ModelCard, runtime: Runtime, origin: Origin
 ) -> Publication:
     published = Published(project)
-    inputs = Inputs.of(intake.as_of, intake.commit, model.id, project.settings)
+    inputs = Inputs.of(project, intake.as_of, intake.commit, model.id)
     if standing := published.standing(inputs, origin):
         published.mend_links(intake.as_of)
         return Publication(standing, new=False)
     with published.scratch() as folder:
         draft = forecast(project, intake, inputs, origin, runtime, folder, wait_for=[model])
-        return Publication(publish(project, report(project, check(draft))), new=True)
+        return Publication(publish(project, report(project, check(project, draft))), new=True)
 
 
 @stage("Roll and forecast")
@@ -46,8 +46,8 @@ def forecast(project: Project, intake: Intake, inputs: Inputs, origin: Origin, r
 
 
 @stage("Check the forecast")
-def check(draft: Draft) -> Draft:
-    check_volume(draft.summary, draft.accepted)
+def check(project: Project, draft: Draft) -> Draft:
+    check_volume(draft.summary, draft.accepted, Published(project).accepted_volume(draft.inputs.as_of))
     return draft
 
 

@@ -18,13 +18,15 @@ from deepglo.tasks.project import Project
     on_crashed=[alert_on_crash],
     persist_result=False,
 )
-def train(project: str, as_of: date | None = None) -> Training:
+def train(project: str, as_of: date | None = None, accept: list[str] | None = None) -> Training:
     """Train a challenger, and promote it if it passes the gate.
 
     Args:
         project: The folder that holds deepglo.toml.
         as_of: The last day of sales to train on. By default, the last that has arrived.
+        accept: Checks whose refusal is a real event, and not a fault in the data.
     """
     opened = Project.open(project)
     with open_runtime(opened) as runtime:
-        return train_through_gate(opened, take_in(opened, runtime, as_of), runtime, "challenger")
+        intake = take_in(opened, runtime, as_of, tuple(accept or ()))
+        return train_through_gate(opened, intake, runtime, "challenger")

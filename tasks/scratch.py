@@ -16,10 +16,11 @@ _PREFIX = ".scratch-"
 def scratch_folder(parent: Path) -> Iterator[Path]:
     """An empty folder that is removed afterwards, unless it has been moved away.
 
-    Its run holds a lock beside it, which tells other runs that it is still in use.
+    Its run holds a lock beside it, which tells other runs that it is still in use. `parent` may be the user's
+    own folder, so only names of this form are swept.
     """
     parent.mkdir(parents=True, exist_ok=True)
-    for other in parent.glob(f"{_PREFIX}*"):
+    for other in parent.glob(f"{_PREFIX}{'[0-9a-f]' * 32}*"):
         with suppress(Timeout), _claim(parent / other.stem):
             pass
     with _claim(parent / f"{_PREFIX}{uuid.uuid4().hex}") as folder:

@@ -44,7 +44,8 @@ class Status(BaseModel, frozen=True):
 def read_status(project: Project, now: datetime) -> Status:
     wait = project.settings.schedule.deadline(now) - now
     expected = next(Timetable.of(project).back_from(now - wait - TIME_TO_RUN)).as_of
-    latest = Published(project).latest()
+    published = Published(project)
+    latest = published.latest()
     store, registry = SalesStore(project), Registry(project)
     commit, live_id = store.head(), registry.live_id()
     last_sales = None if commit is None else store.last_date(commit)
@@ -52,10 +53,15 @@ def read_status(project: Project, now: datetime) -> Status:
     accuracy = newest_accuracy(project)
 
     warnings = [accuracy.drift if accuracy else None]
+    if latest and not published.is_whole(latest):
+        warnings.append(f"The table of the forecast from {latest.as_of} is missing or damaged. Run `deepglo run`.")
+        latest = None
     if card:
         warnings += _model_warnings(project, card, latest.as_of if latest else card.trained_through)
     elif live_id:
         warnings.append(f"The live model {live_id} is damaged. The next night replaces it.")
+    elif registry.has_lost_track():
+        warnings.append("The record of which model is live is damaged. The next night trains a new one.")
     if copies_are_behind(project):
         warnings.append(
             "The CSV or database copy is older than the latest forecast. The next night brings it up to date."

@@ -1,5 +1,6 @@
 """Projects, models and published forecasts that are made without a store or a server."""
 
+from dataclasses import dataclass, replace
 from datetime import date
 
 import numpy as np
@@ -14,6 +15,7 @@ from deepglo.tasks.models.training import register, train_stand_in
 from deepglo.tasks.project import Project
 from deepglo.tasks.scratch import scratch_folder
 from deepglo.tasks.settings import parse_settings
+from deepglo_core.baselines import SeasonalNaive
 from deepglo_core.data.frames import history_from_frame
 from deepglo_core.forecaster import Runtime
 from deepglo_core.storage import load_forecaster
@@ -55,14 +57,34 @@ def add_model(project, through, *, live=True, gate=UNGATED, spare=False):
     return card
 
 
-def publish(project, as_of, *, sales=None, commit=1, origin="night", model=None, forecaster=None, partitions=2):
+def publish(
+    project, as_of, *, sales=None, commit=1, origin="night", model=None, forecaster=None, partitions=2, accepted=()
+):
     registry, published = Registry(project), Published(project)
     model_id = model.id if model else registry.live_id() or add_model(project, date(2025, 2, 1)).id
     history = history_of(poisson_sales() if sales is None else sales, as_of, partitions)
     forecaster = forecaster or load_forecaster(registry.folder(model_id))
     with published.scratch() as folder:
         summary = write_daily(forecaster, history, project.settings.forecast, Runtime(), model_id, folder / DAILY_FILE)
-        return published.publish(Draft(folder, Inputs.of(as_of, commit, model_id, project.settings), origin, summary))
+        return published.publish(
+            Draft(folder, Inputs.of(project, as_of, commit, model_id), origin, summary, None, accepted)
+        )
+
+
+@dataclass(frozen=True)
+class Spoilt(SeasonalNaive):
+    """Puts `value` on one day of some series, as a mean or as one of its quantiles."""
+
+    skus: tuple[str, ...] = ("a",)
+    value: float = np.nan
+    quantile: int | None = None
+
+    def predict(self, *args):
+        forecast = super().predict(*args)
+        mean, quantiles = forecast.mean + 1, forecast.quantiles + 1
+        spoilt = mean if self.quantile is None else quantiles[..., self.quantile]
+        spoilt[forecast.keys.sku.isin(self.skus).to_numpy(), 3] = self.value
+        return replace(forecast, mean=mean, quantiles=quantiles)
 
 
 def daily(project, name="latest"):

@@ -3,19 +3,14 @@
 from datetime import date
 from typing import Annotated
 
-import typer
-
-from deepglo.deployments.terminal import HERE, ProjectOption, date_option, progress_bars
+from deepglo.deployments.terminal import HERE, AcceptOption, ProjectOption, date_option, progress_bars
 
 
 def run(
     as_of: Annotated[
         date | None, date_option("--as-of", "The last day of sales to use. By default, the last that has arrived.")
     ] = None,
-    accept: Annotated[
-        list[str] | None,
-        typer.Option(metavar="CHECK", help="Publish although this check refuses, because the event is real. Repeats."),
-    ] = None,
+    accept: AcceptOption = None,
     project: ProjectOption = HERE,
 ) -> None:
     """Take in new sales and publish a forecast. Trains only if there is no model."""

@@ -3,13 +3,14 @@
 from datetime import date
 from typing import Annotated
 
-from deepglo.deployments.terminal import HERE, ProjectOption, date_option, progress_bars
+from deepglo.deployments.terminal import HERE, AcceptOption, ProjectOption, date_option, progress_bars
 
 
 def train(
     as_of: Annotated[
         date | None, date_option("--as-of", "The last day of sales to train on. By default, the last that has arrived.")
     ] = None,
+    accept: AcceptOption = None,
     project: ProjectOption = HERE,
 ) -> None:
     """Train a challenger, and promote it if it passes the gate."""
@@ -21,5 +22,5 @@ def train(
     with progress_bars(), prefect_session(opened):
         from deepglo.flows import train as flows
 
-        training = flows.train(str(opened.root), as_of)
+        training = flows.train(str(opened.root), as_of, accept)
     print_training(opened, training)

@@ -43,7 +43,7 @@ def score_live(project: Project, tonight: Manifest, history: History, runtime: R
     """
     published = Published(project)
     earlier = []
-    for manifest in _nights_to_score(published, tonight):
+    for manifest in _nights_to_score(published, tonight, history.length):
         days = min((tonight.as_of - manifest.as_of).days, manifest.summary.horizon)
         then = history.until(pd.Timestamp(manifest.as_of))
         naive = fit_forecaster(STAND_IN, then, days, project.settings.model, runtime).roll(then, runtime)
@@ -68,13 +68,14 @@ def score_live(project: Project, tonight: Manifest, history: History, runtime: R
     return accuracy
 
 
-def _nights_to_score(published: Published, tonight: Manifest) -> list[Manifest]:
+def _nights_to_score(published: Published, tonight: Manifest, history_days: int) -> list[Manifest]:
     """The newest earlier night, and the oldest within a week and within a horizon. Backfills are not live forecasts."""
     horizon = tonight.summary.horizon
+    oldest = min(max(horizon, WEEK), history_days - 1)  # A rebuilt store may begin after an earlier night.
     nights = {
         age: night
         for as_of in published.dates()
-        if 0 < (age := (tonight.as_of - as_of).days) <= max(horizon, WEEK)
+        if 0 < (age := (tonight.as_of - as_of).days) <= oldest
         and (night := published.night(as_of))
         and night.settings["sales"]["keys"] == tonight.settings["sales"]["keys"]
         and published.is_whole(night)

@@ -9,7 +9,7 @@ from deepglo.tasks.forecasts.manifest import Manifest
 from deepglo.tasks.forecasts.published import Published
 from deepglo.tasks.models.card import ModelCard
 from deepglo.tasks.models.registry import Registry
-from deepglo.tasks.models.selection import choose_for_past, usable
+from deepglo.tasks.models.selection import choose_for_past, is_damaged, usable
 from deepglo.tasks.project import Project
 from deepglo.tasks.store import SalesStore
 
@@ -50,6 +50,8 @@ def plan_replay(project: Project, as_of: date, *, restated: bool) -> Replay:
     Restating changes only the commit, to today's.
     """
     store, night = SalesStore(project), Published(project).night(as_of)
+    if night and not restated:
+        _require_replayable(project, night)
     commit = night.commit if night else store.first_commit_holding(as_of)
     if commit is None:
         raise Refused(f"No sales have been taken in for {as_of}. Add them to the source, and backfill it again.")
@@ -65,15 +67,30 @@ def plan_replay(project: Project, as_of: date, *, restated: bool) -> Replay:
     return Replay(project, history.snapshot.commit.contents, model, night)
 
 
+def _require_replayable(project: Project, night: Manifest) -> None:
+    if not night.commit_is_in(SalesStore(project)):
+        cause = "the sales store has been rebuilt since, and no longer has the sales as they were then"
+    elif is_damaged(project, night.model_id):
+        cause = f"its model {night.model_id} is missing or damaged"
+    else:
+        return
+    raise Refused(
+        f"The night of {night.as_of} cannot be replayed, because {cause}. Its forecast stands. "
+        "`--restated` makes a new one from what there is today."
+    )
+
+
 def missed_dates(project: Project, timetable: Timetable, overdue: date) -> list[date]:
     """Scheduled dates before the latest forecast that have none, oldest first.
 
     The search goes back to an overdue run's own date, and else no further than the first night or `CATCH_UP_DAYS`.
+    Dates that retention has removed were not missed.
     """
     published = Published(project)
     dates = published.dates()
     if not dates:
         return []
     first_night = next((as_of for as_of in dates if published.night(as_of)), dates[-1])
-    after = min(max(first_night, dates[-1] - timedelta(CATCH_UP_DAYS + 1)), overdue)
+    reach = min(CATCH_UP_DAYS + 1, project.settings.output.keep_days or CATCH_UP_DAYS + 1)
+    after = min(max(first_night, dates[-1] - timedelta(reach)), overdue)
     return sorted(as_of for as_of in {*timetable.between(after, dates[-1]), overdue} - set(dates) if as_of < dates[-1])

@@ -14,13 +14,14 @@ from numpy.typing import NDArray
 
 from deepglo.tasks.atomic import STAGING_PREFIX, staged
 from deepglo.tasks.errors import SettingsError
-from deepglo.tasks.forecasts.checks import check_values
-from deepglo.tasks.forecasts.summary import RECENT_DAYS, ForecastSummary
+from deepglo.tasks.forecasts.fallback import with_fallbacks
+from deepglo.tasks.forecasts.summary import FALLBACK, RECENT_DAYS, ForecastSummary
 from deepglo.tasks.settings.forecasting import ForecastSettings
 from deepglo.tasks.store import StoredHistory
 from deepglo_core.data.forecast import Forecast, quantile_column
 from deepglo_core.data.history import History
 from deepglo_core.data.panel import Panel
+from deepglo_core.errors import ModelError
 from deepglo_core.forecaster import Forecaster, Runtime
 
 
@@ -54,17 +55,23 @@ def write_rolled(
     with staged(target) as draft, TemporaryDirectory(prefix=STAGING_PREFIX, dir=target.parent) as folder:
         write = partial(_write_part, rolled, history, settings, runtime.device, model_id, Path(folder).resolve())
         parts = runtime.map(write, range(history.partitions))
+        methods = sum((part.methods for part in parts), Counter[str]())
+        sellable = sum(part.sellable for part in parts)
+        if 2 * methods[FALLBACK] > sellable:
+            raise ModelError(
+                f"The {rolled.name} model's forecast is impossible or absurd for {methods[FALLBACK]:,} of {sellable:,} "
+                "series, so the model is at fault. Run `deepglo train`, with a lower `learning_rate` if one is set."
+            )
         _join([part.path for part in parts], draft)
 
     sales, observed = np.sum([part.sales for part in parts], 0), np.sum([part.observed for part in parts], 0)
-    methods = sum((part.methods for part in parts), Counter[str]())
     return ForecastSummary(
         as_of=history.as_of.date(),
         series=methods.total(),
         partitions=history.partitions,
         methods=dict(sorted(methods.items())),
         stale_series=sum(part.stale for part in parts),
-        sellable_series=sum(part.sellable for part in parts),
+        sellable_series=sellable,
         recent_sales=[float(total) if count else None for total, count in zip(sales, observed, strict=True)],
         daily_totals=np.sum([part.forecast for part in parts], 0).tolist(),
     )
@@ -81,8 +88,7 @@ def _write_part(
 ) -> _Part:
     read = history.read(partition, max(rolled.days_back, RECENT_DAYS), rolled.days_ahead)
     panel = read.take(days=slice(max(read.history - rolled.days_back, 0), None))
-    forecast = rolled.predict(panel, settings.horizon, settings.quantiles, device)
-    check_values(forecast, panel, settings.horizon)
+    forecast = with_fallbacks(rolled.predict(panel, settings.horizon, settings.quantiles, device), read)
     last_sales = _last_sales_dates(history, partition, read)
     path = folder / f"{partition}.arrow"
     table = _table(forecast, model_id, last_sales)

@@ -9,8 +9,10 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from deepglo.tasks.forecasts.summary import ForecastSummary
+from deepglo.tasks.project import Project
 from deepglo.tasks.records import Record
 from deepglo.tasks.settings import Settings
+from deepglo.tasks.store import SalesStore
 from deepglo_core.settings import Roles
 
 Origin = Literal["night", "rerun", "backfill", "restated"]
@@ -28,15 +30,27 @@ class Inputs(BaseModel, frozen=True):
     """Equal inputs give equal forecasts."""
 
     as_of: date
+    store: str | None = None
+    """The sales store's identity. One that is rebuilt numbers its commits from 1 again."""
     commit: int
     model_id: str
     settings: dict[str, Any]
     version: str
 
     @classmethod
-    def of(cls, as_of: date, commit: int, model_id: str, settings: Settings) -> Inputs:
-        recorded = settings.model_dump(mode="json", include=_RECORDED)
-        return cls(as_of=as_of, commit=commit, model_id=model_id, settings=recorded, version=version("deepglo"))
+    def of(cls, project: Project, as_of: date, commit: int, model_id: str) -> Inputs:
+        return cls(
+            as_of=as_of,
+            store=SalesStore(project).identity(),
+            commit=commit,
+            model_id=model_id,
+            settings=project.settings.model_dump(mode="json", include=_RECORDED),
+            version=version("deepglo"),
+        )
+
+    def commit_is_in(self, store: SalesStore) -> bool:
+        """False once the store has been rebuilt, or restored to an earlier state."""
+        return self.store == store.identity() and self.commit <= (store.head() or 0)
 
 
 class Manifest(Inputs, Record, frozen=True):

@@ -7,7 +7,7 @@ A revision counts from the moment that it is in place. The links follow from the
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from deepglo.tasks.atomic import STAGING_PREFIX, move_into_place, point, remove
+from deepglo.tasks.forecasts.checks import VOLUME_CHECK
 from deepglo.tasks.forecasts.manifest import NIGHT_ORIGINS, Inputs, Manifest, Origin
 from deepglo.tasks.forecasts.summary import ForecastSummary
 from deepglo.tasks.models.registry import Registry
@@ -56,6 +57,12 @@ class Published:
         """The last revision of a date that a night made, whatever backfills have come since."""
         return next((one for one in reversed(self.revisions(as_of)) if one.origin in NIGHT_ORIGINS), None)
 
+    def accepted_volume(self, as_of: date) -> ForecastSummary | None:
+        """The newest forecast whose total someone accepted, from the horizon's worth of nights up to a date."""
+        days = (as_of - timedelta(age) for age in range(self._project.settings.forecast.horizon + 1))
+        manifests = (manifest for day in days for manifest in reversed(self.revisions(day)))
+        return next((manifest.summary for manifest in manifests if VOLUME_CHECK in manifest.accepted), None)
+
     def revisions(self, as_of: date) -> list[Manifest]:
         manifests = (self._folder(as_of) / str(number) / MANIFEST_FILE for number in self._numbers(as_of))
         return [manifest for path in manifests if (manifest := Manifest.read_if_whole(path))]
@@ -85,8 +92,8 @@ class Published:
             return None
         if origin not in NIGHT_ORIGINS:
             return current if current.origin == origin and current.inputs == inputs else None
-        # Of two runs at once, the one that read less data may finish last. A rebuilt store counts from 1 again.
-        overtaken = inputs.commit < current.commit <= (SalesStore(self._project).head() or 0)
+        # Of two runs at once, the one that read less data may finish last.
+        overtaken = inputs.commit < current.commit and current.commit_is_in(SalesStore(self._project))
         return current if current.origin in NIGHT_ORIGINS and (current.inputs == inputs or overtaken) else None
 
     def publish(self, draft: Draft) -> Manifest:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from deepglo.tasks.forecasts.published import REPORT_FILE, Draft
-from deepglo.tasks.forecasts.summary import ForecastSummary
+from deepglo.tasks.forecasts.summary import FALLBACK, ForecastSummary
 from deepglo.tasks.models.card import STAND_IN, ModelCard
 from deepglo.tasks.models.registry import Registry
 from deepglo.tasks.project import Project
@@ -51,6 +51,11 @@ def notices(summary: ForecastSummary, card: ModelCard) -> list[str]:
     found = [card.outgrown(summary.as_of)]
     if card.name == STAND_IN:
         found.append(f"This forecast is seasonal naive, which repeats last week. {card.gate.reason}")
+    if summary.fallbacks:
+        found.append(
+            f"The model's forecast was impossible or absurd for {counted(summary.fallbacks, 'series', 'series')}. "
+            f"Seasonal naive stands in where `method` is {FALLBACK}."
+        )
     if summary.stale_series:
         found.append(
             f"Sales on {summary.as_of} are unknown for {counted(summary.stale_series, 'series', 'series')}. "

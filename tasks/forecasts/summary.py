@@ -5,6 +5,8 @@ from datetime import date
 from pydantic import BaseModel
 
 RECENT_DAYS = 56
+FALLBACK = "fallback"
+"""The `method` of a series whose forecast from the model was impossible or absurd."""
 
 
 class ForecastSummary(BaseModel, frozen=True):
@@ -25,6 +27,10 @@ class ForecastSummary(BaseModel, frozen=True):
     @property
     def horizon(self) -> int:
         return len(self.daily_totals)
+
+    @property
+    def fallbacks(self) -> int:
+        return self.methods.get(FALLBACK, 0)
 
     @property
     def total(self) -> float:

@@ -5,18 +5,19 @@ from datetime import date, timedelta
 from pathlib import Path
 
 from deepglo.tasks.backtest.gate import GATE_METRIC, score_last_window
+from deepglo.tasks.backtest.windows import FEWEST_TRAINING_DAYS
 from deepglo.tasks.models.card import STAND_IN, GateResult
 from deepglo.tasks.models.registry import Registry
 from deepglo.tasks.models.selection import usable_live_model
 from deepglo.tasks.project import Project
 from deepglo_core.data.history import History
+from deepglo_core.errors import ModelError
 from deepglo_core.forecaster import Runtime
 from deepglo_core.models import fit_forecaster
 from deepglo_core.storage import load_forecaster
 
 TOLERANCE = 0.01
 SHORTEST_WINDOW = 7
-FEWEST_TRAINING_DAYS = 14
 
 TOO_SHORT = GateResult(outcome="skipped", reason="There is too little history to hold a window back for the gate.")
 
@@ -51,7 +52,15 @@ def run_gate(
 
     forecast = settings.forecast.model_copy(update={"horizon": window.days})
     over_window = replace(project, settings=settings.model_copy(update={"forecast": forecast}))
-    scores = score_last_window(over_window, history, forecasters, runtime, folder)
+    try:
+        scores = score_last_window(over_window, history, forecasters, runtime, folder)
+    except ModelError:
+        if not live:
+            raise
+        # A live model that can no longer forecast must not stop the training that would replace it.
+        live = None
+        del forecasters["live"]
+        scores = score_last_window(over_window, history, forecasters, runtime, folder)
     rival_wql = scores["live" if live else STAND_IN][GATE_METRIC]
     return decide(window, scores["challenger"][GATE_METRIC], live.id if live else STAND_IN, rival_wql)
 

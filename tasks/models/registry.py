@@ -10,7 +10,7 @@ from deepglo.tasks.models.card import ModelCard
 from deepglo.tasks.project import Project
 from deepglo.tasks.records import DamagedRecord, Record
 
-CARD_FILE, GATE_FOLDER = "card.json", "gate"
+CARD_FILE, GATE_FOLDER, LIVE_FILE = "card.json", "gate", "live.json"
 
 
 class _Promotions(Record, frozen=True):
@@ -21,7 +21,7 @@ class _Promotions(Record, frozen=True):
 class Registry:
     def __init__(self, project: Project) -> None:
         self._project = project
-        self._promotions = project.models / "live.json"
+        self._promotions = project.models / LIVE_FILE
 
     def folder(self, model_id: str) -> Path:
         return self._project.models / model_id
@@ -42,7 +42,11 @@ class Registry:
 
     def promoted(self) -> tuple[str, ...]:
         """The models that have been live and were not rolled back, ending with the live one."""
-        return _Promotions.read(self._promotions).models if self._promotions.exists() else ()
+        return (_Promotions.read_if_whole(self._promotions) or _Promotions()).models
+
+    def has_lost_track(self) -> bool:
+        """True if the record of promotions is damaged. No model is live until the next promotion replaces it."""
+        return self._promotions.exists() and _Promotions.read_if_whole(self._promotions) is None
 
     def live_id(self) -> str | None:
         return next(reversed(self.promoted()), None)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from deepglo.tasks.errors import Refused
 from deepglo.tasks.models.card import ModelCard
-from deepglo.tasks.models.registry import Registry
+from deepglo.tasks.models.registry import LIVE_FILE, Registry
 from deepglo.tasks.project import Project
 from deepglo.tasks.records import DamagedRecord
 from deepglo.tasks.store import SalesStore
@@ -21,12 +21,14 @@ class Choice:
     """None if a model has to be trained."""
     live: str | None
     damaged: str | None = None
-    """The id of a live model that could not be loaded, and is live no more."""
+    """The id of a live model that could not be loaded, and is live no more, or else `LIVE_FILE`."""
 
     @property
     def recovery(self) -> str | None:
         if self.damaged is None:
             return None
+        if self.damaged == LIVE_FILE:
+            return f"{LIVE_FILE}, which names the live model, is damaged. A new model takes its place."
         remedy = f"Model {self.live} is live again: run `deepglo train` for a newer one."
         return f"The files of model {self.damaged} are damaged. {remedy if self.live else 'A new one takes its place.'}"
 
@@ -34,8 +36,10 @@ class Choice:
 def choose_for_night(project: Project, history: History) -> Choice:
     """The live model, unless it was trained past `as_of`. A damaged one gives way to the one that was live before."""
     registry = Registry(project)
+    if registry.has_lost_track():
+        return Choice(None, None, LIVE_FILE)
     damaged = registry.live_id()
-    if damaged and _load(registry, damaged):
+    if damaged and not is_damaged(project, damaged):
         damaged = None
     elif damaged:
         promoted = registry.promoted()
@@ -97,6 +101,10 @@ def _newest_history(project: Project) -> History:
 def usable(project: Project, model_id: str, history: History) -> ModelCard | None:
     loaded = _load(Registry(project), model_id)
     return loaded[0] if loaded and not _misfit(project, *loaded, history) else None
+
+
+def is_damaged(project: Project, model_id: str) -> bool:
+    return _load(Registry(project), model_id) is None
 
 
 def _load(registry: Registry, model_id: str) -> tuple[ModelCard, Forecaster] | None:

@@ -1,3 +1,4 @@
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 
@@ -9,6 +10,7 @@ from deepglo.flows.backfill import backfill
 from deepglo.flows.nightly import nightly
 from deepglo.flows.train import train
 from deepglo.tasks.errors import Refused, SettingsError
+from deepglo.tasks.forecasts.backfills import plan_replay
 from deepglo.tasks.forecasts.live_scores import newest_accuracy
 from deepglo.tasks.models.registry import Registry
 
@@ -102,3 +104,23 @@ def test_a_range_outside_the_sales_is_refused_before_any_work(shop):
     with pytest.raises(Refused, match="0202-03-01"):
         backfill(str(shop), date(202, 3, 1), shop.day(0))
     assert shop.origins() == {0: ["night"]}
+
+
+def test_after_the_store_is_rebuilt_a_night_is_rerun_and_never_replayed_from_other_sales(shop):
+    night = shop.daily()
+    shutil.rmtree(shop.project.store)
+    shop.sales["units"] += 9
+    shop.rows(-69, 0).to_csv(shop.root / "sales/history.csv", index=False)
+    with pytest.raises(Refused, match=r"rebuilt.*--restated"):
+        backfill(str(shop), shop.day(0), shop.day(0))
+    pd.testing.assert_frame_equal(shop.daily(), night)
+
+    assert nightly(str(shop)).publication.manifest.commit == 1
+    assert shop.origins() == {0: ["night", "rerun"]}
+    assert shop.daily()["mean"].sum() > night["mean"].sum()
+
+
+def test_a_night_whose_model_is_damaged_is_not_replayed(shop):
+    (Registry(shop.project).folder(shop.daily().model_id[0]) / "model.json").write_text("{")
+    with pytest.raises(Refused, match=r"missing or damaged.*--restated"):
+        plan_replay(shop.project, shop.day(0), restated=False)

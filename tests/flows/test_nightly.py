@@ -14,6 +14,7 @@ from deepglo.tasks.forecasts.journal import last_night
 from deepglo.tasks.models.registry import Registry
 from deepglo.tasks.store import SalesStore
 from deepglo_core.storage import weights_digest
+from tests.publishing import Spoilt
 from tests.shop import Shop, recorded
 
 pytestmark = pytest.mark.usefixtures("undrawn_gate")
@@ -174,3 +175,11 @@ def test_a_lost_connection_is_retried_and_bad_data_is_not(prefect_server, monkey
     with pytest.raises(Refused, match="bad data"):
         flow(lambda: read(), name="reading")()
     assert faults == [None]
+
+
+def test_series_that_fall_back_are_published_with_the_rest_and_reported(shop, webhook, monkeypatch):
+    monkeypatch.setattr("deepglo.flows.publishing.load_forecaster", lambda _: Spoilt(7, 7, ("007",), 1e9))
+    shop.deliver(1)
+    assert nightly(str(shop)).publication.manifest.summary.methods == {"fallback": 2, "seasonal_naive": 10}
+    assert "absurd for 2 series" in (shop.root / "forecasts/latest/report.html").read_text()
+    assert ["2 of 12 series" in alert["body"] for alert in webhook.alerts()] == [True]

@@ -5,6 +5,7 @@ from deepglo.flows.train import train
 from deepglo.tasks.errors import Refused
 from deepglo.tasks.models import gate, training
 from deepglo.tasks.models.registry import Registry
+from deepglo.tasks.models.selection import promote_by_hand
 from deepglo_core.baselines import SeasonalNaive
 from tests.shop import Shop, recorded
 
@@ -65,7 +66,7 @@ def test_ten_days_of_history_are_forecast_without_a_gate(prefect_server, tmp_pat
     assert shop.daily()["mean"].between(15, 45).all()
 
 
-def test_a_model_whose_forecast_has_run_away_is_never_promoted(shop, poor_challenger, monkeypatch):
+def test_a_model_whose_forecast_has_run_away_is_promoted_only_if_accepted(shop, poor_challenger, monkeypatch):
     real = training.write_daily
 
     def runaway(*args):
@@ -79,3 +80,21 @@ def test_a_model_whose_forecast_has_run_away_is_never_promoted(shop, poor_challe
     with pytest.raises(Refused, match=r"not promoted.*busiest day"):
         train(str(shop))
     assert Registry(shop.project).ids() == before
+
+    shop.deliver(1, change=lambda rows: rows.assign(units=rows.units // 3))
+    with pytest.raises(Refused, match="--accept volume"):
+        train(str(shop), shop.day(1))
+    assert train(str(shop), shop.day(1), ["volume", "forecast_volume"]).chosen.id == Registry(shop.project).live_id()
+
+
+def test_the_papers_recipe_goes_through_the_gate_and_is_rolled_by_later_nights(prefect_server, tmp_path):
+    shop = Shop(tmp_path).open()
+    shop.configure(model={"recipe": "paper"})
+    done = nightly(str(shop)).training
+    assert done.gate.challenger_wql > 0
+    # Twenty steps need not win the gate.
+    promote_by_hand(shop.project, (done.rejected or done.chosen).id)
+    shop.deliver(1)
+    assert nightly(str(shop)).accuracy.scores
+    assert (set(shop.daily().method), set(shop.daily().as_of)) == ({"paper"}, {shop.day(1)})
+    assert shop.daily()["mean"].between(10, 60).all()

@@ -23,7 +23,14 @@ def test_a_killed_runs_folder_is_swept_and_a_living_runs_is_not(tmp_path):
 
 
 def test_the_lock_of_a_run_that_died_after_moving_its_folder_is_swept(tmp_path):
-    (tmp_path / ".scratch-0a1b.lock").touch()
+    (tmp_path / f".scratch-{8 * '0a1b'}.lock").touch()
     with scratch_folder(tmp_path):
         pass
     assert not list(tmp_path.iterdir())
+
+
+def test_a_users_own_folder_of_a_like_name_is_left_alone(tmp_path):
+    (tmp_path / ".scratch-notes").mkdir()
+    with scratch_folder(tmp_path):
+        pass
+    assert [path.name for path in tmp_path.iterdir()] == [".scratch-notes"]

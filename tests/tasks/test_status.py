@@ -35,3 +35,12 @@ def test_status_warns_of_what_needs_a_person(tmp_path):
     warnings = read_status(changed, datetime.fromisoformat("2025-03-07 12:00Z")).warnings
     for warning, words in zip(warnings, ["trained on 20 days", "no longer fit", "seasonal naive", "copy"], strict=True):
         assert words in warning
+
+
+def test_a_latest_table_that_cannot_be_read_counts_as_stale(tmp_path):
+    project = project_in(tmp_path)
+    publish(project, march(6))
+    (project.forecasts / "latest/daily.parquet").write_bytes(b"PAR1")
+    found = read_status(project, datetime.fromisoformat("2025-03-07 12:00Z"))
+    assert (found.stale, found.forecast) == (True, None)
+    assert "missing or damaged" in found.warnings[0]

@@ -80,3 +80,11 @@ def test_drift_needs_a_week_of_evidence_and_keeps_the_date_on_which_it_began(tmp
     assert "seasonal naive" in first.drift
     assert first.drifting_since == second.drifting_since == march(8)
     assert night(project, march(16)).drifting_since is None
+
+
+def test_a_night_from_before_a_rebuilt_store_begins_is_not_scored(tmp_path):
+    project = project_in(tmp_path)
+    for day in (7, 10):
+        publish(project, march(day))
+    found = night(project, march(12), poisson_sales().query("date >= '2025-03-10'"))
+    assert [score.as_of for score in found.scores] == [march(10)]

@@ -1,4 +1,3 @@
-from dataclasses import dataclass, replace
 from datetime import date
 
 import numpy as np
@@ -14,7 +13,7 @@ from deepglo_core.baselines import SeasonalNaive
 from deepglo_core.data.frames import history_from_frame
 from deepglo_core.errors import ModelError
 from deepglo_core.forecaster import Runtime
-from tests.publishing import history_of, march, poisson_sales
+from tests.publishing import Spoilt, history_of, march, poisson_sales
 
 IDS = ["007", "7", "NA", "null", "1e5", "1234567890123456789", "1234567890123456788"]
 
@@ -67,21 +66,32 @@ def test_a_horizon_over_a_leap_day_has_one_row_for_each_calendar_day(tmp_path):
     assert table["mean"].tolist() == [day.weekday() + 1 for day in table.date]
 
 
-@dataclass(frozen=True)
-class Spoilt(SeasonalNaive):
-    value: float = np.nan
+@pytest.mark.parametrize(
+    ("value", "quantile"),
+    [(np.nan, None), (np.inf, None), (-1, None), (5e3, None), (np.nan, 4), (np.inf, -1), (-1, 0), (99, 0), (1e5, -1)],
+)
+def test_one_odd_series_gets_a_labelled_fallback_and_the_others_are_untouched(tmp_path, value, quantile):
+    history = history_of(poisson_sales(), march(10), partitions=1)
+    forecasters = {"odd": Spoilt(7, 7, ("a",), value, quantile), "sound": Spoilt(7, 7, ()), "naive": None}
+    summaries = {name: write(tmp_path / name, history, forecaster) for name, forecaster in forecasters.items()}
+    odd, sound, naive = (pd.read_parquet(tmp_path / name) for name in forecasters)
 
-    def predict(self, *args):
-        forecast = super().predict(*args)
-        quantiles = forecast.quantiles.copy()
-        quantiles[:1, 3, 0] = self.value
-        return replace(forecast, quantiles=quantiles)
+    pd.testing.assert_frame_equal(odd[odd.sku != "a"], sound[sound.sku != "a"])
+    pd.testing.assert_frame_equal(odd[odd.sku == "a"], naive[naive.sku == "a"].assign(method="fallback"))
+    assert summaries["odd"].methods == {"fallback": 1, "seasonal_naive": 2}
+    assert summaries["odd"].total == odd["mean"].sum()
 
 
-@pytest.mark.parametrize("value", [np.nan, np.inf, -1.0, 1e6], ids=["nan", "infinite", "negative", "crossing"])
-def test_an_impossible_value_names_its_series_and_leaves_no_file(tmp_path, value):
-    with pytest.raises(ModelError, match="'sku': 'a'"):
-        write(tmp_path / "daily.parquet", history_of(poisson_sales(), march(10)), Spoilt(7, 7, value))
+def test_a_big_promotion_a_launch_and_a_series_that_never_sold_keep_the_models_forecast(tmp_path):
+    sales = poisson_sales(["promoted", "launched", "unsold"]).query("sku != 'launched' or date > '2025-03-07'").copy()
+    sales["units"] = sales.sku.map({"promoted": 20, "launched": 1, "unsold": 0})
+    forecaster = Spoilt(7, 7, ("promoted", "launched", "unsold"), 600)
+    assert write(tmp_path / "daily.parquet", history_of(sales, march(10)), forecaster).fallbacks == 0
+
+
+def test_a_model_that_fails_on_most_series_is_at_fault_and_leaves_no_file(tmp_path):
+    with pytest.raises(ModelError, match="2 of 3 series"):
+        write(tmp_path / "daily.parquet", history_of(poisson_sales(), march(10)), Spoilt(7, 7, ("a", "b")))
     assert not list(tmp_path.iterdir())
 
 
@@ -99,9 +109,17 @@ def summary_of(sales, forecast, sellable=1):
 @pytest.mark.parametrize("forecast", [[100, 1300], [0.5, 0.2]], ids=["runaway", "collapse"])
 def test_a_total_far_from_recent_sales_is_refused_until_it_is_accepted(forecast):
     summary = summary_of([100, None, 120, 90], forecast)
-    with pytest.raises(Refused, match=f"--accept {VOLUME_CHECK}"):
+    with pytest.raises(Refused, match=f"--as-of 2025-03-01 --accept {VOLUME_CHECK}"):
         check_volume(summary)
     check_volume(summary, [VOLUME_CHECK])
+
+
+def test_an_accepted_total_excuses_a_like_one_and_no_other():
+    accepted = summary_of([100], [1500])
+    check_volume(summary_of([100], [2000]), precedent=accepted)
+    for forecast in ([9000], [0.5]):
+        with pytest.raises(Refused):
+            check_volume(summary_of([100], forecast), precedent=accepted)
 
 
 def test_a_festive_peak_a_closure_and_a_reopening_are_not_refused():

@@ -48,13 +48,26 @@ def test_changed_inputs_make_a_new_revision_and_leave_the_old_one_as_it_was(proj
 def test_a_slow_run_on_older_data_does_not_replace_one_on_newer_data(project, monkeypatch):
     newer = publish(project, march(10), commit=2)
     monkeypatch.setattr(SalesStore, "head", lambda _: 2)
+    monkeypatch.setattr(SalesStore, "identity", lambda _: newer.store)
     assert publish(project, march(10), commit=1) == newer
 
 
-def test_a_store_that_was_rebuilt_is_not_mistaken_for_older_data(project, monkeypatch):
-    publish(project, march(10), commit=50)
-    monkeypatch.setattr(SalesStore, "head", lambda _: 1)
-    assert publish(project, march(10), commit=1).revision == 2
+@pytest.mark.parametrize(("identity", "commit", "head"), [("rebuilt", 5, 5), ("rebuilt", 4, 6), ("first", 4, 4)])
+def test_a_rebuilt_or_restored_store_is_taken_for_neither_the_same_nor_older_data(
+    project, monkeypatch, identity, commit, head
+):
+    monkeypatch.setattr(SalesStore, "identity", lambda _: "first")
+    publish(project, march(10), commit=5)
+    monkeypatch.setattr(SalesStore, "identity", lambda _: identity)
+    monkeypatch.setattr(SalesStore, "head", lambda _: head)
+    assert publish(project, march(10), commit=commit).revision == 2
+
+
+def test_an_accepted_total_is_remembered_for_one_horizon(project):
+    accepted = publish(project, march(10), accepted=("forecast_volume",)).summary
+    publish(project, march(11), accepted=("volume",))
+    remembered = [Published(project).accepted_volume(march(day)) for day in (9, 10, 12, 17, 18)]
+    assert remembered == [None, accepted, accepted, accepted, None]
 
 
 def test_a_reader_sees_a_whole_revision_while_others_are_published(project):

@@ -2,11 +2,13 @@ from datetime import date, timedelta
 
 import pytest
 
+from deepglo.tasks.models import gate
 from deepglo.tasks.models.gate import Window, decide, gate_window, run_gate
 from deepglo_core.baselines import SeasonalNaive
+from deepglo_core.errors import ModelError
 from deepglo_core.forecaster import Runtime
 from deepglo_core.storage import save_forecaster
-from tests.publishing import add_model, history_of, march, poisson_sales, project_in
+from tests.publishing import Spoilt, add_model, history_of, march, poisson_sales, project_in
 
 
 @pytest.mark.parametrize(
@@ -37,3 +39,18 @@ def test_the_rival_is_the_live_model_only_if_that_has_not_seen_the_window(tmp_pa
     assert result.rival == (live.id if against_live else "seasonal_naive")
     assert (result.outcome, result.first_day, result.last_day) == ("lost", march(14), march(20))
     assert result.challenger_wql > 2 * result.rival_wql
+
+
+def test_a_broken_live_model_blocks_no_challenger_and_a_broken_challenger_never_passes(tmp_path, monkeypatch):
+    project, history = project_in(tmp_path), history_of(poisson_sales(), march(20))
+    live = add_model(project, march(1))
+
+    def run(broken):
+        skus = {broken: ("a", "b", "c")}
+        monkeypatch.setattr(gate, "load_forecaster", lambda folder: Spoilt(7, 7, skus.get(folder.name, ())))
+        window = gate_window(history, 7)
+        return run_gate(project, history, window, tmp_path / "challenger", Runtime(), tmp_path / broken, spare=False)
+
+    assert run(live.id).rival == "seasonal_naive"
+    with pytest.raises(ModelError, match="3 of 3 series"):
+        run("challenger")

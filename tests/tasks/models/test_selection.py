@@ -4,7 +4,7 @@ import pytest
 
 from deepglo.tasks.errors import Refused
 from deepglo.tasks.models.registry import Registry
-from deepglo.tasks.models.selection import choose_for_night, choose_for_past
+from deepglo.tasks.models.selection import Choice, choose_for_night, choose_for_past
 from deepglo_core.errors import NewerFormat
 from tests.publishing import add_model, history_of, march, poisson_sales, project_in
 
@@ -86,3 +86,16 @@ def test_a_model_from_a_later_release_is_refused_and_stays_live(tmp_path):
     with pytest.raises(NewerFormat):
         choose_for_night(project, on(20))
     assert Registry(project).live_id() == live.id
+
+
+def test_a_damaged_record_of_the_live_model_gives_way_to_training(tmp_path):
+    project = project_in(tmp_path)
+    add_model(project, march(5))
+    (project.models / "live.json").write_text("{")
+    choice = choose_for_night(project, on(20))
+    assert (choice.card, choice.live) == (None, None)
+    assert "live.json" in choice.recovery
+
+    new = add_model(project, march(20), live=False)
+    Registry(project).promote(new.id, only_if_first=True)
+    assert choose_for_night(project, on(20)) == Choice(new, new.id)
