@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -69,36 +70,51 @@ class DeepGLO:
         history = _history(columns, sales, attributes, None)
         runtime = Runtime(choose_device(device))
         forecaster = fit_forecaster(model or live_model_name(settings), history, horizon, settings, runtime)
-        return cls(forecaster, columns, _tidy(columns, sales), attributes)
+        return cls(forecaster, columns, _tidy(columns, sales), copy(attributes))
 
     def update(self, sales: pd.DataFrame, attributes: pd.DataFrame | None = None) -> DeepGLO:
         """Take in new or corrected sales, which replace any rows for the same series and date. Nothing is trained."""
         cell = [*self.columns.keys, self.columns.date]
         if missing := [column for column in self.sales.columns if column not in sales]:
             raise DataError(f"The new sales have no column {missing[0]!r}.")
-        new = _tidy(self.columns, sales)
+        try:
+            new = _tidy(self.columns, sales)
+        except ValueError as error:
+            raise DataError(f"The new sales need ISO dates, and numbers in {self.columns.demand!r}: {error}") from error
         replaced = pd.MultiIndex.from_frame(self.sales[cell]).isin(pd.MultiIndex.from_frame(new[cell]))
         merged = pd.concat([self.sales[~replaced], new], ignore_index=True)
-        return replace(self, sales=merged, attributes=self.attributes if attributes is None else attributes)
+        return replace(self, sales=merged, attributes=self.attributes if attributes is None else copy(attributes))
 
     def predict(
         self,
         plan: pd.DataFrame | None = None,
         *,
         horizon: int | None = None,
-        quantiles: Sequence[float] = DEFAULT_QUANTILES,
+        quantiles: float | Sequence[float] = DEFAULT_QUANTILES,
         device: str = "auto",
     ) -> pd.DataFrame:
         """The mean and quantiles for each series and date after the last demand.
 
         `plan` holds the date, any keys or attributes, and future values of the known columns.
         """
+        quantiles = list(quantiles) if isinstance(quantiles, Iterable) else [quantiles]
+        if plan is not None:
+            self._check_columns(plan)
         if not all(0 < level < 1 for level in quantiles):
-            raise DataError(f"quantiles must lie between 0 and 1, such as 0.9, not {list(quantiles)}.")
+            raise DataError(f"quantiles must lie between 0 and 1, such as 0.9, not {quantiles}.")
         history, device = _history(self.columns, self.sales, self.attributes, plan), choose_device(device)
         rolled = self.forecaster.roll(history, Runtime(device))
         horizon = rolled.horizon if horizon is None else horizon
         return forecast_partition(rolled, history, horizon, sorted(set(quantiles)), device, 0).frame()
+
+    def _check_columns(self, plan: pd.DataFrame) -> None:
+        """A misspelt key would give one item's promotion to every series, so no column is passed over."""
+        described = [] if self.attributes is None else list(self.attributes.columns)
+        expected = list(dict.fromkeys([*self.sales.columns, *self.columns.roles.known, *described]))
+        if unknown := [column for column in plan.columns if column not in expected]:
+            raise DataError(
+                f"The plan's column {unknown[0]!r} is not one of the model's: {expected}. Rename or drop it."
+            )
 
     def save(self, folder: Path | str) -> None:
         """Write the model and its sales into a folder."""
@@ -116,6 +132,8 @@ class DeepGLO:
     @classmethod
     def load(cls, folder: Path | str) -> DeepGLO:
         folder = Path(folder)
+        if not (folder / COLUMNS).exists():
+            raise ModelError(f"{folder} holds no model that `DeepGLO.save` wrote.")
         return cls(
             load_forecaster(folder),
             Columns.model_validate_json((folder / COLUMNS).read_bytes()),
@@ -135,4 +153,7 @@ def _tidy(columns: Columns, sales: pd.DataFrame) -> pd.DataFrame:
     roles = columns.roles
     used = {columns.demand, *roles.known, *roles.past, roles.price, roles.open, roles.listed, roles.stockout}
     values = sales[[column for column in sales.columns if column in used]]
-    return pd.concat([sales[list(columns.keys)].astype("str"), pd.to_datetime(sales[columns.date]), values], axis=1)
+    values[columns.demand] = pd.to_numeric(values[columns.demand])
+    return pd.concat(
+        [sales[list(columns.keys)].astype("str"), pd.to_datetime(sales[columns.date], format="ISO8601"), values], axis=1
+    )

@@ -26,8 +26,10 @@ def sample_panel(history: History, ahead: int, runtime: Runtime) -> Panel:
     back = min(history.length, max(2, MAX_AGE // history.step))
     share = MAX_CELLS / max(1, history.series_count * back)
     panel = stack_panels(runtime.map(partial(_read_share, history, back, ahead, share), range(history.partitions)))
-    if np.isnan(panel.demand).all():
-        raise DataError(f"There are no sales on or before {history.as_of:%Y-%m-%d} to train on.")
+    if not (np.isfinite(panel.demand) & panel.can_sell[:, : panel.history]).any():
+        raise DataError(
+            f"Nothing was on sale on any day through {history.as_of:%Y-%m-%d}, so there is nothing to learn."
+        )
     return panel
 
 

@@ -20,6 +20,9 @@ class Scaling(BaseModel, frozen=True):
     """Within a series, so that a change of price is not lost among the differences between items."""
     spread: float
     """Over all series, in units of `deviation`."""
+    low: float
+    """With `high`, the bounds on a value. A typing error in one series' plan must not reach the others."""
+    high: float
 
     @classmethod
     def of(cls, values: Floats) -> Scaling:
@@ -28,14 +31,17 @@ class Scaling(BaseModel, frozen=True):
         overall = float((cells - mean).square().nanmean().nan_to_num().sqrt())
         within = float((cells - cells.nanmean(1, keepdim=True)).square().nanmean().nan_to_num().sqrt())
         if overall <= 1e-6 * abs(float(mean)):
-            return cls(mean=float(mean), deviation=0.0, spread=1.0)
-        deviation = max(within, overall / 20)
-        return cls(mean=float(mean), deviation=deviation, spread=overall / deviation)
+            return cls(mean=float(mean), deviation=0.0, spread=1.0, low=float(mean), high=float(mean))
+        deviation, low, high = max(within, overall / 20), float(np.nanmin(values)), float(np.nanmax(values))
+        margin = (high - low) / 2
+        return cls(
+            mean=float(mean), deviation=deviation, spread=overall / deviation, low=low - margin, high=high + margin
+        )
 
     def apply(self, values: Floats) -> Tensor:
         """A column that never varied in training stays 0, since nothing was learnt about it."""
         gain = 1 / self.deviation if self.deviation else 0.0
-        return torch.from_numpy((values - np.float32(self.mean)) * np.float32(gain)).nan_to_num_()
+        return torch.from_numpy(values.clip(self.low, self.high)).sub_(self.mean).mul_(gain).nan_to_num_()
 
 
 class Schema(BaseModel, frozen=True):

@@ -19,7 +19,7 @@ class TCN(nn.Module):
         super().__init__()
         self.kernels = tuple(kernels)
         self.dilations = tuple(dilations or [2**i for i in range(len(kernels))])
-        # A layer is a linear map of its taps, oldest first: on a CPU that is faster than a dilated Conv1d.
+        # A layer is a linear map of its taps, oldest first.
         self.layers = nn.ModuleList(
             nn.Linear(kernel * before, after)
             for kernel, (before, after) in zip(kernels, pairwise(channels), strict=True)
@@ -31,12 +31,20 @@ class TCN(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         """The output at every step, which depends on that step and earlier ones."""
-        state = inputs
+        return self._convolve(inputs, padded=True)
+
+    def unpadded(self, inputs: Tensor) -> Tensor:
+        """The outputs at the steps that have a whole receptive field behind them."""
+        return self._convolve(inputs, padded=False)
+
+    def _convolve(self, inputs: Tensor, padded: bool) -> Tensor:
+        state = inputs.mT[:, :, None]  # Channels last, which a CPU convolves fastest.
         for i, (layer, kernel, dilation) in enumerate(zip(self.layers, self.kernels, self.dilations, strict=True)):
-            padded = functional.pad(state.relu() if i else state, (0, 0, (kernel - 1) * dilation, 0))
-            taps = [padded[:, tap * dilation : tap * dilation + inputs.shape[1]] for tap in range(kernel)]
-            state = layer(torch.cat(taps, -1))
-        return state
+            assert isinstance(layer, nn.Linear)
+            weight = layer.weight.unflatten(1, (kernel, -1)).mT[:, :, None]
+            state = functional.pad(state, ((kernel - 1) * dilation, 0)) if padded else state
+            state = functional.conv2d(state.relu() if i else state, weight, layer.bias, dilation=(1, dilation))
+        return state[:, :, 0].mT
 
     def newest(self, inputs: Tensor) -> list[Tensor]:
         """Each layer's output at the last step, (batch, channels), computing only the steps that feed it.
@@ -54,10 +62,11 @@ class TCN(nn.Module):
 
 
 @torch.no_grad()
-def leveled_init(tcn: TCN, series_channels: int = 1) -> TCN:
-    """Make the network return a moving average of its first `series_channels` inputs, which must be at least 0.
+def leveled_init(tcn: TCN, series_channels: int = 1, signed: bool = False) -> TCN:
+    """Make the network return a moving average of its first `series_channels` inputs.
 
-    The other inputs are covariates, and start with no weight.
+    The other inputs are covariates, and start with no weight. A ReLU drops a negative level, so the series must be
+    at least 0 unless `signed`: every other hidden channel then carries the level's opposite.
     """
     for i, (layer, kernel) in enumerate(zip(tcn.layers, tcn.kernels, strict=True)):
         assert isinstance(layer, nn.Linear)
@@ -65,4 +74,12 @@ def leveled_init(tcn: TCN, series_channels: int = 1) -> TCN:
         averaged = weight[..., :series_channels] if i == 0 else weight
         averaged.fill_(1 / averaged[0].numel())
         layer.bias.zero_()
+        if signed and i > 0:
+            weight *= 2 * _signs(weight.shape[2])
+        if signed and i < len(tcn.layers) - 1:
+            weight *= _signs(len(weight))[:, None, None]
     return tcn
+
+
+def _signs(count: int) -> Tensor:
+    return 1 - 2 * (torch.arange(count) % 2)

@@ -25,21 +25,28 @@ class BasisTCN(nn.Module):
 
     def __init__(self, rank: int, horizon: int) -> None:
         super().__init__()
-        self.tcn = leveled_init(TCN([1, TCN_WIDTH, TCN_WIDTH, TCN_WIDTH, horizon], [7, 2, 2, 2], [1, 7, 14, 28]))
+        self.tcn = leveled_init(
+            TCN([1, TCN_WIDTH, TCN_WIDTH, TCN_WIDTH, horizon], [7, 2, 2, 2], [1, 7, 14, 28]), signed=True
+        )
         self.register_buffer("trust", torch.zeros(rank))
         self.register_buffer("size", torch.ones(rank))
 
     @torch.no_grad()
-    def with_varied_channels(self) -> BasisTCN:
-        """LeveledInit makes a layer's channels alike, and their gradients would keep them so."""
-        for parameter in self.parameters():
-            parameter *= 0.5 + torch.rand(parameter.shape)
+    def ready_to_learn(self) -> BasisTCN:
+        """LeveledInit makes a layer's channels alike, and their gradients would keep them so. Its level is also a poor
+        forecast of misses, and the quickest way to unlearn it is to switch every ReLU off for good."""
+        for name, parameter in self.named_parameters():
+            if name.endswith("bias"):
+                parameter.requires_grad_(False)
+            else:
+                parameter += torch.randn(parameter.shape) / parameter.shape[1] ** 0.5
+        self.tcn.layers[-1].get_parameter("weight").mul_(0.1)
         return self
 
     def forward(self, misses: Tensor) -> Tensor:
-        """(batch, TCN_DAYS) to (batch, horizon). Each sign takes its own pass, as a ReLU path drops negative values."""
-        above, below = self.tcn.newest(torch.cat([misses, -misses]).relu()[..., None])[-1].chunk(2)
-        return above - below
+        """(batch, TCN_DAYS) to (batch, horizon). A factor's sign is arbitrary, so both signs are tried and averaged."""
+        above, below = self.tcn.newest(torch.cat([misses, -misses])[..., None])[-1].chunk(2)
+        return (above - below) / 2
 
     @torch.no_grad()
     def correction(self, misses: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from deepglo_core.parts.randomness import seeded
 from deepglo_core.parts.ridge import normal_equations, solve_ridge
 from deepglo_core.parts.sampling import series_ids
 from deepglo_core.parts.schema import Schema
-from deepglo_core.retail.basis import BasisState, BasisTCN, Days, advance, learn_misses
+from deepglo_core.retail.basis import BasisState, BasisTCN, Days, advance, forecast_basis, learn_misses
 from deepglo_core.retail.factors import Factors, Reference
 from deepglo_core.retail.loadings import LOADING_DAYS, noise_of
 from deepglo_core.retail.series import Series
@@ -33,7 +33,7 @@ def fit_factors(panel: Panel, series: Series, schema: Schema, horizon: int, sett
         full_day = max(float(information.median()), float(information.max()) / 4, 1e-9)
         days = sums.days(panel.as_of, schema, full_day)
         start = BasisState.before_any_day(days.design.shape[1], pull=1 / (basis.square().mean(1) + 1e-9))
-        tcn = BasisTCN(rank, horizon).with_varied_channels()
+        tcn = BasisTCN(rank, horizon).ready_to_learn()
         anchor, state, forecasts, losses = _walk_forward(start, tcn, days, unsettled)
     return Factors(
         schema=schema,
@@ -105,4 +105,5 @@ def _walk_forward(
         losses = learn_misses(tcn, state, days.weight, torch.stack(linear), torch.stack(corrections))
         if end == history - unsettled:
             anchor = state
+    forecasts.append(tcn.corrected(*forecast_basis(state, tcn, days, history)))
     return anchor, state, torch.stack(forecasts).float(), losses

@@ -80,7 +80,7 @@ class Factors:
     unsettled: int
     losses: list[float]
     training_basis: Tensor | None = None
-    """(rank, history), and `training_forecasts` (history, rank, horizon): each made from earlier days alone."""
+    """(rank, history), and `training_forecasts` (history + 1, rank, horizon): T_X's, from the basis before each."""
     training_forecasts: Tensor | None = None
     rolled_to: pd.Timestamp | None = None
     view: BasisView | None = None
@@ -132,7 +132,8 @@ class Factors:
             series.seen[:, -level_days(self.schema) :].any(1, keepdim=True), weighted_mean(series.sales, series.seen)
         )
         mean = (shape * level).numpy()
-        return Forecast.of(panel, levels, mean, np.repeat(mean[..., None], len(levels), -1), self.name)
+        method = np.where(series.seen.any(1), self.name, "no_history")
+        return Forecast.of(panel, levels, mean, np.repeat(mean[..., None], len(levels), -1), method)
 
     def diagnostics(self) -> Diagnostics:
         curves = {"basis TCN": list(enumerate(self.losses, 1))}

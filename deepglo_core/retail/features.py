@@ -121,7 +121,9 @@ class Features:
             day_before - planned,
             day_after - planned,
         ]
-        closures = ~window.ahead(self.series.can_sell, steps + steps.new_tensor([[-3], [-2], [-1], [1], [2]]))
+        nearby = steps + steps.new_tensor([[-3], [-2], [-1], [1], [2]])
+        # The days before a launch are no closure.
+        closures = ~window.ahead(self.series.can_sell, nearby) & ((nearby >= 0) | (window.observed[..., None] > 0))
         dates = torch.cat(
             [self.calendar[window.origin + steps].T, torch.stack([steps / self.horizon, 1 / (1 + steps)])]
         )

@@ -82,7 +82,9 @@ class Series:
         sales = sold = demand.where(seen, 0)
         censored = torch.zeros_like(seen)
         if panel.stockout is not None:
-            share = torch.tensor(panel.stockout).nan_to_num() * seen
+            share = torch.tensor(panel.stockout).nan_to_num()
+            seen &= (share < 1) | (sold > 0)  # A lower bound of 0 on a whole day says nothing.
+            share *= seen
             censored = share > 0
             usual = trailing_mean(sold, (seen & ~censored).float(), width)
             sales = torch.maximum(sold, torch.minimum(sold + share * usual, usual))

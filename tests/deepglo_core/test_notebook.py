@@ -52,7 +52,15 @@ def test_mistakes_are_named(model):
     with pytest.raises(DataError, match="no column 'demand'"):
         model.update(SALES.drop(columns="demand"))
     with pytest.raises(DataError, match="between 0 and 1"):
-        model.predict(quantiles=[90])
+        model.predict(quantiles=90)
+    with pytest.raises(DataError, match="ISO dates"):
+        model.update(SALES.tail(1).assign(date="01/07/2025"))
+    with pytest.raises(DataError, match="numbers in 'demand'"):
+        model.update(SALES.tail(1).assign(demand="x"))
+    with pytest.raises(DataError, match="'ID' is not one of"):
+        model.predict(pd.DataFrame({"ID": ["a"], "date": ["2025-06-28"]}))
+    with pytest.raises(ModelError, match="holds no model"):
+        DeepGLO.load("nowhere")
 
 
 @pytest.mark.parametrize("step", ["h", "7D"])

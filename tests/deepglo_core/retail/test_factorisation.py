@@ -23,19 +23,19 @@ def test_a_planted_low_rank_structure_is_recovered():
         assert unexplained < 0.05 * (factor**2).sum()
 
 
-def test_the_tcn_learns_to_carry_a_shared_shock_forward():
+def test_the_tcn_learns_a_shared_rebound_that_no_calendar_explains():
     random = np.random.default_rng(0)
-    shock = 0.15 * wander(random, 400, memory=0.85)
+    shock = 0.15 * wander(random, 400, memory=-0.85)
     factors = fit(long(random.poisson(100 * (1 + shock), (40, 400))), model="global").forecaster
-    assert factors.tcn.trust[0] > 0.05
-    next_day = factors.training_forecasts[200:, 0, 0]
+    assert factors.tcn.trust[0] > 0.5
+    next_day = factors.training_forecasts[200:-1, 0, 0]
     assert np.corrcoef(next_day, factors.training_basis[0, 200:])[0, 1] > 0.65
 
 
 def test_basis_forecasts_in_training_know_nothing_of_their_own_days():
     random = np.random.default_rng(0)
     factors = fit(long(random.poisson(100 * random.uniform(0.6, 1.4, 400), (40, 400))), model="global").forecaster
-    assert abs(np.corrcoef(factors.training_forecasts[30:, 0, 0], factors.training_basis[0, 30:])[0, 1]) < 0.15
+    assert abs(np.corrcoef(factors.training_forecasts[30:-1, 0, 0], factors.training_basis[0, 30:])[0, 1]) < 0.15
 
 
 def test_the_untrained_tcn_returns_the_level_of_negative_values_too():
