@@ -1,5 +1,6 @@
 """Telling whoever is on call, through a Prefect notification block."""
 
+import asyncio
 import hashlib
 import html
 import os
@@ -11,10 +12,9 @@ from prefect.blocks.abstract import NotificationBlock
 from prefect.blocks.core import Block
 from prefect.blocks.fields import SecretDict
 from prefect.blocks.notifications import CustomWebhookNotificationBlock
-from prefect.client.schemas.objects import FlowRun
+from prefect.client.schemas.objects import FlowRun, State
 from prefect.exceptions import MissingContextError
 from prefect.logging import get_logger, get_run_logger
-from prefect.states import State
 
 from deepglo.tasks.errors import Refused, SettingsError
 from deepglo.tasks.project import Project
@@ -111,7 +111,9 @@ def _send(saved_name: str | None, title: str, body: str) -> bool:
             # Chat services read <...> as a mention or a link, and the text quotes the user's data.
             title, body = html.escape(title, quote=False), html.escape(body, quote=False)
         with block.raise_on_failure():
-            block.notify(body, subject=title)
+            # Prefect's own blocks send at once. One from elsewhere may be asynchronous only.
+            if asyncio.iscoroutine(sending := block.notify(body, subject=title)):
+                asyncio.run(sending)
     except Exception as error:
         # Other errors quote the URL, which is a secret.
         cause = error if isinstance(error, SettingsError) else type(error).__name__

@@ -77,6 +77,11 @@ class Webhook(HTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}/hooks/secret-token"
         self.status = 200
         self.received = queue.Queue()
+        threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
+
+    def server_close(self):
+        self.shutdown()
+        super().server_close()
 
     def next_alert(self, timeout=180):
         return self.received.get(timeout=timeout)
@@ -100,7 +105,5 @@ class _WebhookHandler(BaseHTTPRequestHandler):
 def webhook(monkeypatch):
     """Receives the alerts of this process and its children, each a dict of `subject`, `body` and `text`."""
     with Webhook() as server:
-        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
         monkeypatch.setenv("DEEPGLO_ALERT_WEBHOOK", server.url)
         yield server
-        server.shutdown()

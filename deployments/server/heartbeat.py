@@ -1,16 +1,18 @@
 """The automation that notices a run whose process, or whole machine, died without a word."""
 
 from datetime import timedelta
+from typing import cast
 from uuid import UUID
 
 from prefect import get_client
+from prefect.blocks.abstract import NotificationBlock
 from prefect.client.schemas.objects import StateType
 from prefect.events.actions import ActionTypes, ChangeFlowRunState, SendNotification
 from prefect.events.schemas.automations import AutomationCore, EventTrigger, Posture
 from prefect.settings import get_current_settings
 
 from deepglo.deployments.server.label import project_label
-from deepglo.flows.alerts import notification_block, subject
+from deepglo.flows.alerts import subject
 from deepglo.tasks.project import Project
 
 HEARTBEATS_STOPPED = "Its heartbeats stopped: the process was killed, or its machine is down."
@@ -21,11 +23,13 @@ def longest_silence() -> timedelta:
     return timedelta(seconds=MISSED_HEARTBEATS * (get_current_settings().flows.heartbeat_frequency or 180))
 
 
-def watch_heartbeats(project: Project, silence: timedelta) -> UUID:
+def watch_heartbeats(project: Project, silence: timedelta, block: NotificationBlock | None) -> UUID:
     """Have the server mark the project's silent runs as crashed, and alert. No flow hook sees such a crash."""
     label = project_label(project)
     actions: list[ActionTypes] = [ChangeFlowRunState(state=StateType.CRASHED, message=HEARTBEATS_STOPPED)]
-    if block_id := _saved_block(project, label):
+    if block:
+        # The server can only alert through a block that it holds. It stores a block's secrets encrypted.
+        block_id = block._block_document_id or cast(UUID, block.save(f"deepglo-{label}", overwrite=True))
         title = subject(project.root, "crash", "").replace("{", "{{ '{' }}") + "{{ flow_run.name }} crashed"
         actions.append(SendNotification(block_document_id=block_id, subject=title, body=HEARTBEATS_STOPPED))
     automation = AutomationCore(
@@ -47,14 +51,3 @@ def watch_heartbeats(project: Project, silence: timedelta) -> UUID:
         for earlier in client.read_automations_by_name(automation.name):
             client.delete_automation(earlier.id)
         return client.create_automation(automation)
-
-
-def _saved_block(project: Project, label: str) -> UUID | None:
-    """The server can only alert through a block that it holds. It stores a block's secrets encrypted."""
-    block = notification_block(project.settings.alerts.block)
-    if block is None:
-        return None
-    if project.settings.alerts.block:
-        return block._block_document_id
-    saved: UUID = block.save(f"deepglo-{label}", overwrite=True)  # type: ignore[assignment]
-    return saved

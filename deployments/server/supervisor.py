@@ -14,6 +14,7 @@ from deepglo.deployments.server.label import project_label
 from deepglo.deployments.server.lifeline import child
 from deepglo.deployments.server.local import NO_ANALYTICS, USER, LocalServer, ServerError, local_server
 from deepglo.deployments.server.session import check_server, prefect_environment
+from deepglo.tasks.errors import SettingsError
 from deepglo.tasks.project import Project
 from deepglo.tasks.sources.zones import business_zone
 
@@ -34,24 +35,20 @@ def serve_project(project: Project, port: int, say: Callable[[str], None]) -> No
             say(f"UI: {server.address.url}")
             say(f"Sign in with {USER}:PASSWORD, where PASSWORD is the line in {project.prefect_home / PASSWORD}")
 
-        from deepglo.deployments.server.heartbeat import longest_silence, watch_heartbeats
-        from deepglo.flows.alerts import LAST_BLOCK_VARIABLE, WEBHOOK_VARIABLE, alert
+        from deepglo.flows.alerts import LAST_BLOCK_VARIABLE, alert
 
-        watch_heartbeats(project, longest_silence())
-        block = project.settings.alerts.block
+        _set_up_alerts(project, say)
         runners = stack.enter_context(
             child(
                 "deepglo.deployments.server.runners",
                 str(project.root),
                 cwd=project.root,
-                env={**os.environ, "PYTHONSAFEPATH": "1", LAST_BLOCK_VARIABLE: block or ""},
+                env={**os.environ, "PYTHONSAFEPATH": "1", LAST_BLOCK_VARIABLE: project.settings.alerts.block or ""},
                 # Sharing the server's lifeline keeps it up until the runners have recorded their last states.
                 pass_fds=[server.process.stdin.fileno()] if server and server.process.stdin else [],
             )
         )
         say(f'Serving {project_label(project)}: nightly runs at "{project.settings.schedule.cron}" in {zone}.')
-        if not block and not os.environ.get(WEBHOOK_VARIABLE):
-            say(f"Nobody will be alerted. Set {WEBHOOK_VARIABLE}, or [alerts] block in deepglo.toml.")
 
         while not stop.wait(1):
             if server and server.process.poll() is not None:
@@ -63,6 +60,20 @@ def serve_project(project: Project, port: int, say: Callable[[str], None]) -> No
             alert(project, "crash", "deepglo serve stopped", str(error), once=f"serve {datetime.now(UTC):%F %H}")
             raise error
         say("Stopping. Runs under way resume when `deepglo serve` next starts.")
+
+
+def _set_up_alerts(project: Project, say: Callable[[str], None]) -> None:
+    from deepglo.deployments.server.heartbeat import longest_silence, watch_heartbeats
+    from deepglo.flows.alerts import WEBHOOK_VARIABLE, notification_block
+
+    block, fix = None, f"Set {WEBHOOK_VARIABLE}, or [alerts] block in deepglo.toml."
+    try:
+        block = notification_block(project.settings.alerts.block)
+    except SettingsError as error:
+        fix = str(error)  # No reason to stop: the block is saved in this server's UI.
+    if block is None:
+        say(f"Nobody will be alerted. {fix}")
+    watch_heartbeats(project, longest_silence(), block)
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from prefect import flow, get_client
 
 from deepglo.deployments.server import prefect_session
 from deepglo.deployments.server.heartbeat import HEARTBEATS_STOPPED, watch_heartbeats
+from deepglo.flows.alerts import notification_block
 from deepglo.tasks.project import Project
 from tests.processes import eventually
 
@@ -41,7 +42,7 @@ def test_a_run_killed_with_nobody_watching_is_marked_crashed_and_alerts_once(pre
     (folder / "deepglo.toml").write_text('[sales]\nsource = "s.csv"\nkeys = ["sku"]\ndate = "day"\ndemand = "units"')
     project = Project.open(folder)
     for _restart in range(2):
-        automation = watch_heartbeats(project, timedelta(seconds=10))
+        automation = watch_heartbeats(project, timedelta(seconds=10), notification_block(None))
     with prefect_session(project):
         finished = healthy(return_state=True).state_details.flow_run_id
 

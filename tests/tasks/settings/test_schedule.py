@@ -1,4 +1,6 @@
+import asyncio
 from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
 
 import pytest
 from pydantic import ValidationError
@@ -34,3 +36,13 @@ def test_a_url_given_as_a_block_is_refused_and_not_repeated():
     with pytest.raises(ValidationError, match="DEEPGLO_ALERT_WEBHOOK") as refusal:
         AlertSettings(block="https://chat.example/hooks/secret-token")
     assert "secret-token" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("zone", ["Europe/Berlin", "America/New_York", "Australia/Sydney", "America/Santiago"])
+def test_the_default_cron_fires_on_every_date_of_a_year_with_clock_changes(zone):
+    from prefect.server.schemas.schedules import CronSchedule
+
+    schedule = CronSchedule(cron=ScheduleSettings().cron, timezone=zone)
+    start = datetime(2025, 1, 1, tzinfo=ZoneInfo(zone))
+    fired = asyncio.run(schedule.get_dates(n=400, start=start, end=start.replace(year=2026)))
+    assert len({moment.astimezone(ZoneInfo(zone)).date() for moment in fired}) == 365

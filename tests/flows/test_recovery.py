@@ -1,0 +1,137 @@
+"""Real kills, a real full disk and real races. The last forecast stays whole, and the next run needs no help."""
+
+import shutil
+import signal
+import subprocess
+from functools import partial
+
+import pandas as pd
+import pytest
+
+from deepglo.flows.nightly import nightly
+from deepglo.tasks.models.registry import Registry
+from deepglo.tasks.store import SalesStore
+from deepglo_core.storage import load_forecaster
+from tests.forks import Fork, barrier, die_at_a_new_point, keep_in_step, kill_the_worker
+from tests.shop import Shop
+
+ONE_MORE_NIGHT = {0: ["night"], 1: ["night"]}
+INTAKE = {"Ingest", "Validate", "Commit", ".deepglo/store/commits/#"}
+TRAINING = {"Train TCN-MF", "Train hybrid"}
+
+
+@pytest.fixture(scope="module")
+def undisturbed(first_night, tmp_path_factory):
+    """The forecasts of days 0 and 1 when nothing goes wrong."""
+    shop = Shop(shutil.copytree(first_night[0].root, tmp_path_factory.mktemp("calm") / "shop", symlinks=True))
+    shop.deliver(1)
+    nightly(str(shop))
+    return {shop.day(number): shop.daily(number) for number in (0, 1)}
+
+
+def assert_whole(shop, undisturbed):
+    for folder in (shop.root / "forecasts").glob("[!.]*"):
+        assert {"daily.parquet", "manifest.json", "report.html"} <= {path.name for path in folder.iterdir()}
+        daily = pd.read_parquet(folder / "daily.parquet")
+        pd.testing.assert_frame_equal(daily, undisturbed[daily.as_of[0]])
+    assert (shop.root / "forecasts/latest").exists()
+
+
+def assert_recovered(shop, undisturbed):
+    assert_whole(shop, undisturbed)
+    assert shop.origins() == ONE_MORE_NIGHT
+    assert set(shop.daily().as_of) == {shop.day(1)}
+    assert not [path for path in shop.root.rglob(".scratch-*") if path.is_dir()]
+
+
+def kill_at_every_point(flow, shop, check, passed=()):
+    """Each run starts from the wreck of the last and must get further, until one finishes."""
+    passed = set(passed)
+    while True:
+        code, told = Fork(flow, shop, partial(die_at_a_new_point, passed)).finish()
+        check()
+        if code == 0:
+            return passed
+        assert code == -signal.SIGKILL, told
+        passed.update(told)
+
+
+def test_a_night_killed_at_every_stage_and_rename_publishes_once(shop, undisturbed):
+    shop.deliver(1)
+    points = kill_at_every_point("nightly", shop, lambda: assert_whole(shop, undisturbed))
+    assert points >= INTAKE | {"Roll and forecast", "Check the forecast", "Report", "Publish", "forecasts/latest"}
+    assert_recovered(shop, undisturbed)
+
+
+def test_training_killed_in_the_gate_changes_nothing(shop, undisturbed):
+    before = Registry(shop.project).cards()
+    for passed, point in [(INTAKE | TRAINING, "Backtest"), (INTAKE | TRAINING | {"Backtest"}, "Backtest report")]:
+        assert Fork("train", shop, partial(die_at_a_new_point, passed)).finish() == (-signal.SIGKILL, [point])
+    assert Registry(shop.project).cards() == before
+    shop.deliver(1)
+    nightly(str(shop))
+    assert_whole(shop, undisturbed)
+    assert shop.origins() == ONE_MORE_NIGHT
+
+
+def test_training_killed_at_every_other_stage_and_rename_leaves_a_live_model(prefect_server, tmp_path):
+    # Too short for the gate, which would make each run several times as long.
+    shop = Shop(tmp_path).open()
+    shop.rows(-11, 0).to_csv(shop.root / "sales/history.csv", index=False)
+    first, forecast = nightly(str(shop)).model.id, shop.daily()
+    registry = Registry(shop.project)
+    shop.deliver(1)
+
+    def check():
+        assert load_forecaster(registry.folder(registry.live_id()))
+        assert_whole(shop, {shop.day(0): forecast})
+
+    points = kill_at_every_point("train", shop, check, passed=INTAKE)
+    assert points >= TRAINING | {"Check the model", "Promote", ".deepglo/models/live.json"}
+    assert registry.promoted() == (first, registry.live_id())
+    assert nightly(str(shop)).model.id == registry.live_id()
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", disk], capture_output=True).returncode:
+        pytest.skip("this user may not mount a small file system")
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def test_a_disk_that_fills_at_any_depth_alerts_and_loses_nothing(shop, undisturbed, small_disk, webhook):
+    shop = Shop(shutil.copytree(shop.root, small_disk / "shop", symlinks=True))
+    shop.deliver(1)
+    filler, failures = small_disk / "filler", 0
+    for spare_kb in (0, 8, 16, 32, 64, 128, 256, 512):
+        filler.unlink(missing_ok=True)
+        filler.write_bytes(bytes(shutil.disk_usage(small_disk).free - 1024 * spare_kb))
+        state = nightly(str(shop), return_state=True)
+        assert_whole(shop, undisturbed)
+        if state.is_completed():
+            break
+        failures += 1
+        [alert] = webhook.alerts()
+        assert "failure: nightly" in alert["subject"]
+        assert "No space left" in alert["body"]
+    assert failures >= 3
+    assert_recovered(shop, undisturbed)
+
+
+def test_a_worker_killed_in_mid_forecast_changes_no_number(shop, undisturbed):
+    shop.configure(compute={"workers": 1})
+    shop.deliver(1)
+    assert Fork("nightly", shop, kill_the_worker).finish() == (0, ["killed"])
+    assert_recovered(shop, undisturbed)
+
+
+def test_two_nights_at_once_commit_and_publish_once(shop, undisturbed):
+    shop.deliver(1)
+    commit, gate = SalesStore(shop.project).head(), barrier(2)
+    runs = [Fork("nightly", shop, partial(keep_in_step, gate)) for _ in range(2)]
+    assert [run.finish() for run in runs] == [(0, [])] * 2
+    assert SalesStore(shop.project).head() == commit + 1
+    assert_recovered(shop, undisturbed)
