@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from deepglo.tasks.sources import Delivery, open_bytes
+from deepglo.tasks.sources.formats import parquet
 from deepglo.tasks.store.commit import DELIVERIES_TABLE
 from deepglo.tasks.store.snapshot import Snapshot
 from deepglo.tasks.validation.report import Problem
@@ -121,6 +122,11 @@ def _digests(deliveries: Sequence[Delivery]) -> list[tuple[str | None, int]]:
 def _digest(delivery: Delivery) -> tuple[str | None, int]:
     """A file's digest and size. One that will not open is left for reading to report."""
     digest, size = hashlib.sha256(), 0
+    # Under store=1 and store=2, the same bytes are different sales.
+    for column, value in (
+        parquet.folder_values(delivery.name) if delivery.name.lower().endswith(parquet.SUFFIXES) else ()
+    ):
+        digest.update(f"{column}={value}/".encode())
     try:
         with open_bytes(delivery) as file:
             while chunk := file.read(1 << 20):

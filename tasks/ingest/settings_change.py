@@ -28,6 +28,7 @@ def starting_point(
     folder: Path,
     *,
     afresh: bool,
+    in_place: bool,
 ) -> tuple[Snapshot, Snapshot]:
     """The commit to build on, and the draft of the next one as yet unchanged.
 
@@ -39,8 +40,8 @@ def starting_point(
     identity = head.commit.identity if head else uuid4().hex
     before = Commit(number=number, identity=identity, rules=rules, reading=reading, accepted=accepted)
     if head and not afresh:
-        comparable = (head.commit.rules.keys, head.commit.rules.demand) == (rules.keys, rules.demand)
-        if head.commit.reading == reading or (comparable and _holds_more(head, deliveries)):
+        comparable = _comparable(head.commit.rules, rules)
+        if head.commit.reading == reading or (comparable and (in_place or _holds_more(head, deliveries))):
             before = head.commit
     draft = before.model_copy(update={"number": number + 1, "rules": rules, "reading": reading})
     return Snapshot(project.store, before), Snapshot(project.store, draft, folder)
@@ -49,7 +50,7 @@ def starting_point(
 def days_lost(head: Commit, afresh: Commit) -> list[Problem]:
     """Starting again from the present files must not quietly cost the history that only the store has."""
     lost = [day for first, last in head.observed for day in range(first, last + 1) if not afresh.holds(day)]
-    if not lost or (head.rules.keys, head.rules.demand) == (afresh.rules.keys, afresh.rules.demand):
+    if not lost or _comparable(head.rules, afresh.rules):
         return []
     found = (
         f"`keys` or `demand` has changed, so the store starts again, and the present files lack {len(lost):,} of its "
@@ -57,6 +58,18 @@ def days_lost(head: Commit, afresh: Commit) -> list[Problem]:
     )
     fix = "Restore those files or the old settings, or pass `--accept settings` to go on without those days."
     return [Problem(check="settings", level="refuse", found=found, fix=fix, count=len(lost))]
+
+
+def files_lost(head: Snapshot, draft: Snapshot) -> bool:
+    """Whether starting from nothing has cost the days of files that only the old settings could read."""
+    if head.commit.reading == draft.commit.reading or not _comparable(head.commit.rules, draft.commit.rules):
+        return False
+    held = {name for name, entry in read_entries(head).items() if entry.first is not None}
+    return any(name in held and entry.first is None and entry.fault for name, entry in read_entries(draft).items())
+
+
+def _comparable(old: Rules, new: Rules) -> bool:
+    return (old.keys, old.demand) == (new.keys, new.demand)
 
 
 def _holds_more(head: Snapshot, deliveries: Sequence[Delivery]) -> bool:

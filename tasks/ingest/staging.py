@@ -16,7 +16,7 @@ from deepglo.tasks.ingest.drafts import close_draft, open_draft
 from deepglo.tasks.ingest.merge import BLOCKS_AT_ONCE, Merged, Merging, merge
 from deepglo.tasks.ingest.plan import PlanIntake
 from deepglo.tasks.ingest.series import describe, gather_series, unknown_places, write_series
-from deepglo.tasks.ingest.settings_change import days_lost, starting_point
+from deepglo.tasks.ingest.settings_change import days_lost, files_lost, starting_point
 from deepglo.tasks.ingest.spill import Read, Reading, Spilled, spill, too_many_series
 from deepglo.tasks.ingest.staged import FileRead, Staged
 from deepglo.tasks.progress import report_progress
@@ -49,7 +49,12 @@ def stage(
     today = today or datetime.now(business_zone(project.settings, project.root)).date()
     folder = open_draft(apart or project.store / "drafts")
     try:
-        return _Staging(project, head, folder, today, mapper, afresh=apart is not None).run()
+        staging = partial(_Staging, project, head, folder, today, mapper, afresh=apart is not None)
+        staged = staging(in_place=False).run()
+        if head and apart is None and files_lost(head, staged.snapshot):
+            remove(folder / "commit")
+            return staging(in_place=True).run()
+        return staged
     except BaseException:
         close_draft(folder)
         raise
@@ -57,20 +62,23 @@ def stage(
 
 class _Staging:
     def __init__(
-        self, project: Project, head: Snapshot | None, folder: Path, today: date, mapper: Mapper, *, afresh: bool
+        self,
+        project: Project,
+        head: Snapshot | None,
+        folder: Path,
+        today: date,
+        mapper: Mapper,
+        *,
+        afresh: bool,
+        in_place: bool,
     ) -> None:
-        self.project, self.settings, self.folder, self.today, self.mapper = (
-            project,
-            project.settings,
-            folder,
-            today,
-            mapper,
-        )
+        self.project, self.settings = project, project.settings
+        self.folder, self.today, self.mapper = folder, today, mapper
         self.head = None if afresh else head
         self.screen = Screen(project.settings, today, own_suite(project, "rows"))
         self.deliveries = sales_deliveries(project.settings, project.root)
         self.before, self.draft = starting_point(
-            project, head, self.deliveries, self.screen.own, folder / "commit", afresh=afresh
+            project, head, self.deliveries, self.screen.own, folder / "commit", afresh=afresh, in_place=in_place
         )
         self.reread = self.before.commit.reading != self.draft.commit.reading
         self.problems: list[Problem] = []

@@ -32,7 +32,7 @@ def read(delivery: Delivery, source: SourceSettings, find_header: FindHeader) ->
             ) from None
         check_width(delivery.name, metadata.num_columns)
         schema = metadata.schema.to_arrow_schema()
-        folders = {name: value for name, value in _folder_values(delivery.name) if name not in schema.names}
+        folders = {name: value for name, value in folder_values(delivery.name) if name not in schema.names}
         names = [*(field.name if not pa.types.is_nested(field.type) else "" for field in schema), *folders]
         wanted = {name: names[position] for name, position in find_header([Head([names])]).columns.items()}
         stored = [name for name in wanted.values() if name not in folders]
@@ -53,7 +53,7 @@ def _plain(column: pa.Array) -> pa.Array:
     return column.storage if isinstance(column, pa.ExtensionArray) else column
 
 
-def _folder_values(name: str) -> Iterator[tuple[str, str]]:
+def folder_values(name: str) -> Iterator[tuple[str, str]]:
     for folder in PurePosixPath(name).parts[:-1]:
         column, equals, value = folder.partition("=")
         if equals:

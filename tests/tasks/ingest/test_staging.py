@@ -82,6 +82,12 @@ def test_an_identical_file_is_ignored_and_others_follow_the_overlap_rule(tmp_pat
     assert chain.demand("A", "x").tolist() == expected
 
 
+def test_identical_files_under_different_partition_folders_are_different_sales(tmp_path):
+    chain, table = Chain(tmp_path), sales(0, stores="A", units=2).drop(columns="store")
+    chain.write("a.parquet", table, "sales/store=A").write("a.parquet", table, "sales/store=B").night()
+    assert [chain.demand(store, "x").tolist() for store in "AB"] == [[2], [2]]
+
+
 def test_a_planned_row_in_a_later_file_does_not_blank_a_sale(tmp_path):
     chain = Chain(tmp_path, known=["promo"]).write("a.csv", sales(range(5), units=3, promo=0))
     chain.write("b.csv", sales(range(4, 8), units=None, promo=1)).night()
