@@ -27,28 +27,33 @@ def place(
 ) -> tuple[dict[str, object], list[str]]:
     """The settings for the covariates, and those that are filled only on days with a sale."""
     observed = [name for name in kinds if names.OBSERVED(name) or names.STOCKOUT(name)]
-    unsold_days = _days_without_sales(table, sales)
-    telling = [name for name in kinds if name not in observed and _gives_sales_away(table, name, unsold_days)]
+    flags = [name for name in kinds if kinds[name] == "number" and columns[name].holds_flags]
+    opening = next(filter(names.OPEN.exactly, flags), None)
+    # A blank on a closed day tells no more than the closure does, which is known ahead.
+    trading = table[table[opening] != 0] if opening else table
+    unsold_days = _days_without_sales(table, trading, sales)
+    telling = [name for name in kinds if name not in observed and _gives_sales_away(trading, name, unsold_days)]
+    if opening in telling and len(trading) < len(table):
+        telling.remove(opening)
     known = [name for name in kinds if name not in observed and name not in telling]
     past = [name for name in kinds if name not in known and kinds[name] == "number"]
     numbers = [name for name in known if kinds[name] == "number"]
-    flags = [name for name in kinds if kinds[name] == "number" and columns[name].holds_flags]
     prices = list(filter(names.PRICE.exactly, numbers))
     settings: dict[str, object] = {
         "known": known or None,
         "past": past or None,
         "text": [name for name in known if kinds[name] == "text"] or None,
         "price": prices[0] if len(prices) == 1 else None,
-        "open": next((name for name in flags if name in known and names.OPEN.exactly(name)), None),
+        "open": opening if opening in known else None,
         "listed": next((name for name in flags if name in known and names.LISTED.exactly(name)), None),
         "stockout": next(filter(names.STOCKOUT.exactly, flags), None),
     }
     return settings, telling
 
 
-def _days_without_sales(table: pd.DataFrame, sales: SalesSettings) -> int:
+def _days_without_sales(table: pd.DataFrame, trading: pd.DataFrame, sales: SalesSettings) -> int:
     """Rows of zero, or in a source that leaves those out, the days on which a series has no row and its store has."""
-    zeros = int((table[DEMAND] == 0).sum())
+    zeros = int((trading[DEMAND] == 0).sum())
     if zeros >= 0.02 * len(table):
         return zeros
     days = table[[*sales.keys, DATE]].dropna().drop_duplicates()

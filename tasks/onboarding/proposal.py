@@ -50,7 +50,7 @@ def propose(source: str, root: Path, hints: Hints, query: str | None = None) -> 
     kinds = {} if sample.date_headers else covariates.candidates(free)
     dates = Column("header", pa.array(sample.date_headers)) if sample.date_headers else sample.columns[provisional.date]
     quantities = sample.date_headers or provisional.products or filter(None, [layout.get("demand")])
-    numbers = [Column(str(name), sample.cells.columns[str(name)]) for name in (*quantities, *kinds)]
+    numbers = [sample.cells.written(str(name)) for name in (*quantities, *kinds)]
     head = sample.header.head
     sheets = Question("several sheets have the same columns", tuple(sample.rival_sheets))
     sales = {
@@ -61,7 +61,7 @@ def propose(source: str, root: Path, hints: Hints, query: str | None = None) -> 
         "separator": head.separator,
         "sheet": sheets if sample.rival_sheets else None,
         "decimal": decimal_mark(
-            numbers, [column for column in free if column.holds_numbers], is_workbook=bool(head.sheet)
+            numbers, [sample.cells.written(column.name) for column in free if column.holds_numbers]
         ),
         **date_spelling(dates),
     }
@@ -69,15 +69,19 @@ def propose(source: str, root: Path, hints: Hints, query: str | None = None) -> 
     trial = _settings({**sales, "known": list(kinds)})
     ignored = {column.name for column in free} - set(kinds)
     read = {name: cells for name, cells in sample.cells.columns.items() if name not in ignored}
-    rows = interpret_sales(sample.delivery, replace(sample.cells, columns=read), trial, kinds)
+    # Rows go by their place in the sample, since the files' own numbers repeat.
+    cells = replace(sample.cells, columns=read, rows=np.arange(len(sample.files)))
+    rows = interpret_sales(sample.delivery, cells, trial, kinds)
     _check_readable(sample, rows)
     placed, telling = covariates.place(rows.table, trial.sales, kinds, sample.columns)
     sales |= placed | {"total_labels": _total_labels(rows.table, trial.sales) or None}
+    sales["overlap"] = _overlap(sample, rows.table, trial.sales)
     final = _settings(sales).sales
     unused = [column.name for column in free if column.name not in final.covariates]
     notes = [
         *(f"`{name}` is filled only on days with a sale, so it cannot be `known`." for name in telling),
         *_lookalike_ids(rows.table, final),
+        *_guessed_accents(rows.table, final),
     ]
     settings = {name: value for name, value in sales.items() if value is not None}
     return Proposal(settings, business_timezone(dates), unused, notes)
@@ -110,9 +114,31 @@ def _check_readable(sample: Sample, rows: Rows) -> None:
     alike = rows.unreadable[rows.unreadable["column"] == rows.unreadable["column"].mode()[0]]
     first = alike.iloc[0]
     raise DataError(
-        f"{sample.delivery.name}, column `{first['column']}`, row {first[ROW]:,}: expected {first['expected']}, "
-        f'found "{first["value"]}" ({len(alike):,} rows like this). Correct them, or name another column.'
+        f"{sample.files[first[ROW]]}, column `{first['column']}`, row {sample.cells.rows[first[ROW]]:,}: "
+        f'expected {first["expected"]}, found "{first["value"]}" ({len(alike):,} rows like this). '
+        "Correct them, or name another column."
     )
+
+
+def _overlap(sample: Sample, table: pd.DataFrame, sales: SalesSettings) -> Question | None:
+    """With one file for each store or till and no column that says which, the latest alone would be one store."""
+    if len(sample.files.categories) < 2:
+        return None
+    cell, file = [*sales.keys, DATE], "__file"
+    table = table.assign(**{file: sample.files.take(table[ROW].to_numpy())})
+    by_file = table.groupby([*cell, file], observed=True)[DEMAND].sum(min_count=1).dropna()
+    cells = by_file.groupby(level=cell, observed=True).agg(["size", "min", "max"])
+    # Exports that repeat the last days agree on most of them.
+    shared = cells[(cells["size"] > 1) & (cells["max"] > 0)]
+    differing = shared[shared["min"] < shared["max"]]
+    if len(differing) <= max(0.5 * len(shared), 0.05 * len(cells)):
+        return None
+    first, second = by_file.loc[differing.index[0]].index[:2]
+    doubt = (
+        f"{first} and {second} give different sales for the same series and days. They can be added up, or the "
+        "latest can stand. To forecast each file's store apart, add a column that names it instead"
+    )
+    return Question(doubt, ("sum", "latest"))
 
 
 def _total_labels(table: pd.DataFrame, sales: SalesSettings) -> list[str]:
@@ -135,3 +161,11 @@ def _lookalike_ids(table: pd.DataFrame, sales: SalesSettings) -> list[str]:
             first, second = ids[alike.ngroup() == alike.ngroup()[clashes.index[0]]].iloc[:2]
             notes.append(f'`{key}` has both "{first}" and "{second}". Ids are kept as typed, so these are two series.')
     return notes
+
+
+def _guessed_accents(table: pd.DataFrame, sales: SalesSettings) -> list[str]:
+    """A few accents fit several code pages, and only a reader can tell which is right."""
+    accented = [text for key in sales.keys for text in table[key].cat.categories if not text.isascii()]
+    if sales.encoding.startswith("utf") or not accented:
+        return []
+    return [f'Read as {sales.encoding}, one id is "{accented[0]}". If that looks wrong, correct `encoding`.']

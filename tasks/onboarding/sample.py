@@ -1,11 +1,13 @@
 """A bounded sample of a source whose encoding, separator and header are not yet known."""
 
+import math
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import median
 
 import charset_normalizer
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from deepglo.tasks.onboarding import names
@@ -41,6 +43,8 @@ class Sample:
     cells: Cells
     columns: dict[str, Column]
     """Without those headed by a date."""
+    files: pd.Categorical
+    """The name of the file that each row of `cells` is from."""
 
 
 def take_sample(deliveries: list[Delivery], source: SourceSettings, named: Collection[str]) -> Sample:
@@ -58,7 +62,8 @@ def take_sample(deliveries: list[Delivery], source: SourceSettings, named: Colle
     date_headers = [name for name in cells.columns if first.dates_as_columns and is_date(name)]
     dated = set(date_headers)
     columns = {name: Column(name, column) for name, column in cells.columns.items() if name not in dated}
-    return Sample(first.delivery, encoding, first.header, first.rival_sheets, date_headers, cells, columns)
+    files = pd.Categorical([finder.delivery.name for finder, _ in runs]).repeat([len(run.rows) for _, run in runs])
+    return Sample(first.delivery, encoding, first.header, first.rival_sheets, date_headers, cells, columns, files)
 
 
 def _encoding(deliveries: list[Delivery]) -> str | None:
@@ -69,8 +74,10 @@ def _encoding(deliveries: list[Delivery]) -> str | None:
         starts.append(start if len(start) < size else start.rpartition(b"\n")[0])
     if not starts:
         return None
-    match = charset_normalizer.from_bytes(b"".join(starts), cp_isolation=_ENCODINGS).best()
-    if match is None or match.encoding in ("ascii", "utf_8"):
+    # Valid UTF-8 is UTF-8, however odd its emoji make it look.
+    matches = charset_normalizer.from_bytes(b"".join(starts), cp_isolation=_ENCODINGS, threshold=math.inf)
+    match = matches.best()
+    if match is None or any({"ascii", "utf_8"} & set(other.could_be_from_charset) for other in matches):
         return "utf-8"
     # Several code pages often read the sample alike, and tomorrow's accents are likeliest to be in the commonest.
     return "cp1252" if "cp1252" in match.could_be_from_charset else match.encoding
@@ -85,7 +92,8 @@ def _excerpts(finder: "_HeaderFinder", source: SourceSettings, budget: int) -> I
         whole = np.flatnonzero(~np.isin(cells.rows, list(cells.ragged)))
         if len(kept := whole[: sizes[index > 0]]):
             columns = {name: column.take(kept) for name, column in cells.columns.items()}
-            yield replace(cells, rows=cells.rows[kept], columns=columns, ragged={})
+            typed = {name: mask[kept] for name, mask in cells.typed.items()}
+            yield Cells(cells.rows[kept], columns, separator=cells.separator, typed=typed)
         if (left := left - len(kept)) <= 0:
             return
 
@@ -103,7 +111,15 @@ def _join(runs: list[Cells], wanted: list[str]) -> Cells:
 
     folded = [{fold(name): column for name, column in reversed(run.columns.items())} for run in runs]
     rows = np.concatenate([run.rows for run in runs])
-    return Cells(rows, {name: column(name) for name in wanted}, separator=runs[0].separator)
+    masks = [{fold(name): mask for name, mask in run.typed.items()} for run in runs]
+    typed = {
+        name: np.concatenate(
+            [of.get(fold(name), np.zeros(len(run.rows), bool)) for run, of in zip(runs, masks, strict=True)]
+        )
+        for name in wanted
+        if any(fold(name) in of for of in masks)
+    }
+    return Cells(rows, {name: column(name) for name in wanted}, separator=runs[0].separator, typed=typed)
 
 
 class _HeaderFinder:

@@ -7,9 +7,7 @@ import pyarrow as pa
 
 from deepglo.tasks.onboarding.columns import DATE_STYLES, Column
 from deepglo.tasks.sources.dates import DateStyle, read_stamps
-from deepglo.tasks.sources.numbers import NumberStyle
-
-_VALUES_TRIED = 20_000
+from deepglo.tasks.sources.numbers import find_marks
 
 
 @dataclass(frozen=True)
@@ -56,31 +54,12 @@ def business_timezone(dates: Column) -> Question | None:
     return None
 
 
-def decimal_mark(used: list[Column], others: list[Column], *, is_workbook: bool) -> str | Question | None:
-    """None if no number has a mark. The other columns count only if those in use leave it open."""
-    point, comma, doubtful = _marks(used)
-    if not point and not comma:
-        point, comma, _ = _marks(others)
-    # A workbook's real numbers are right under either mark, so only those typed as text count.
-    if comma and (comma >= point or is_workbook):
-        return ","
-    if point:
-        return "."
-    if doubtful:
-        return Question(f'"{doubtful}" could have a decimal mark or a thousands separator', (".", ","))
+def decimal_mark(used: list[pa.Array], others: list[pa.Array]) -> str | Question | None:
+    """None if no number is written with a mark. The other columns count only if those in use leave it open."""
+    marks = find_marks(used)
+    needing = marks.needing if any(marks.needing.values()) else find_marks(others).needing
+    if any(needing.values()):
+        return "," if needing[","] >= needing["."] else "."
+    if marks.ambiguous:
+        return Question(f'"{marks.ambiguous}" could have a decimal mark or a thousands separator', (".", ","))
     return None
-
-
-def _marks(columns: list[Column]) -> tuple[int, int, str | None]:
-    """How many values need a decimal point and how many a comma, and one that reads differently under each."""
-    point = comma = 0
-    doubtful = None
-    for column in filter(lambda column: column.is_spelled_out, columns):
-        values = column.values.index
-        for value in values[values.str.contains("[.,]")][: max(100, _VALUES_TRIED // len(columns))]:
-            with_point, with_comma = NumberStyle(".").parse(value), NumberStyle(",").parse(value)
-            point += with_point is not None and with_comma is None
-            comma += with_comma is not None and with_point is None
-            if with_point is not None and with_comma is not None:
-                doubtful = doubtful or value
-    return point, comma, doubtful

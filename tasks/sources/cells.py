@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from deepglo.tasks.sources.limits import MAX_COLUMNS
@@ -41,6 +42,12 @@ class Cells:
     ragged: dict[int, str] = field(default_factory=dict)
     """By row number, the lines with the wrong number of cells. They are in `columns` too, cut or padded."""
     separator: str | None = None
+    typed: dict[str, NDArray[np.bool_]] = field(default_factory=dict)
+    """In a workbook's columns, the cells that hold real numbers. These are spelled with a point in any country."""
+
+    def written(self, name: str) -> pa.Array:
+        """A column without those cells, which leaves the ones that a decimal mark applies to."""
+        return pc.if_else(self.typed[name], None, self.columns[name]) if name in self.typed else self.columns[name]
 
 
 def check_width(name: str, columns: int) -> None:

@@ -20,6 +20,7 @@ from deepglo.tasks.sources.rows import Delivery
 
 _HIDDEN_PREFIXES = (".", "_", "~")
 _UNFINISHED_SUFFIXES = ("~", ".tmp", ".part", ".partial", ".filepart", ".crdownload", ".lock", ".bak", ".swp", ".crc")
+_PUBLISHED = re.compile(r"/forecasts/(latest|\d{4}-\d\d-\d\d)/(daily|lead_time|totals)\.parquet")
 _VERSION_FIELDS = {"etag", "mtime", "lastmodified", "last_modified", "updated", "created", "modify", "generation"}
 
 
@@ -111,6 +112,7 @@ def _remote_files(source: str, url: str) -> list[Delivery]:
             for file, details in files.items()
             if details["type"] == "file"
             and _is_finished(file.removeprefix(fixed))
+            and not _PUBLISHED.search(file)
             and (is_data_file(file) or (is_pattern and not path.endswith("*")))
         ]
     except ImportError as error:

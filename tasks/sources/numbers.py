@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,6 +29,7 @@ _SPELLING = {
     )
     for mark, other in (".,", ",.")
 }
+_VALUES_TRIED = 5_000
 _PLAIN = r"^-?\d{1,18}$"
 _PLAIN_WITH_POINT = r"^-?\d{1,18}(\.\d+)?$"
 
@@ -66,7 +68,7 @@ class NumberStyle:
         if not fits:
             return "a number"
         if self.decimal in fits:
-            return "a number with one meaning, as this file has another separator than the setting `separator` says"
+            return "a number with one meaning, as the rest of this file does not fit the `decimal` or `separator` set"
         if self.decimal:
             return f'a number with "{self.decimal}" as its decimal mark, as the setting `decimal` says'
         return "a number (set " + " or ".join(f'`decimal = "{mark}"`' for mark in fits) + " to read this one)"
@@ -78,6 +80,37 @@ def bare_number(text: str) -> str:
     if negative := _NEGATIVE.fullmatch(text):
         text = f"-{negative[1] or negative[2]}"
     return _CURRENCY.sub(r"\1", text)
+
+
+@dataclass(frozen=True)
+class Marks:
+    """What the numbers in some columns say of their decimal mark."""
+
+    needing: dict[str, int]
+    """For each mark, how many distinct values it alone can read."""
+    ambiguous: str | None
+    """A value that reads differently under each."""
+
+
+def find_marks(columns: Sequence[pa.Array]) -> Marks:
+    needing, ambiguous = dict.fromkeys(".,", 0), None
+    for column in columns:
+        for value in _values_with(column, "[.,]")[: max(20, _VALUES_TRIED // len(columns))].to_pylist():
+            fits = [mark for mark in needing if NumberStyle(mark).parse(value) is not None]
+            if len(fits) == 1:
+                needing[fits[0]] += 1
+            elif fits:
+                ambiguous = ambiguous or value
+    return Marks(needing, ambiguous)
+
+
+def may_be_ambiguous(column: pa.Array) -> bool:
+    return len(_values_with(column, r"[.,]\d{3}(\D|$)")) > 0
+
+
+def _values_with(column: pa.Array, pattern: str) -> pa.Array:
+    values = as_text(distinct(column)[1]) if is_text(column) else pa.array([], pa.string())
+    return values.filter(pc.match_substring_regex(values, pattern))
 
 
 def read_numbers(column: pa.Array, style: NumberStyle) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:

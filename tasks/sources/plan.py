@@ -47,7 +47,7 @@ def read_plan(
     wanted = Wanted(delivery.name, source.columns or (), understood, any_of=day_names, others=others)
     for cells in read_cells(delivery, source, wanted):
         _check_columns(delivery, cells, settings, understood)
-        reader = Interpreter(cells, source)
+        reader = Interpreter(cells, source, {*scopes, *day_names, *LAST_DAY_NAMES, *sales.text})
         scope = {name: read_text(cells.columns[name]) for name in scopes if name in cells.columns}
         first, last, undated = _days(reader, day_names)
         values = reader.covariates(sales, sales.known, kinds or {})

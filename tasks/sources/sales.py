@@ -80,7 +80,7 @@ def interpret_sales(
     since: date | None = None,
 ) -> Rows:
     sales = settings.sales
-    reader = Interpreter(cells, sales)
+    reader = Interpreter(cells, sales, {*sales.keys, sales.date, sales.time, *sales.text})
     keys = {key: read_text(cells.columns[key]) for key in sales.keys if key in cells.columns}
     lines = pd.DataFrame({ROW: cells.rows, **keys}, copy=False)
     if not sales.dates_as_columns:

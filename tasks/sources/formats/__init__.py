@@ -1,9 +1,10 @@
 """One module for each format. Its `read(delivery, source, find_header)` yields `Cells`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 
-from deepglo.tasks.settings.sources import SourceSettings
-from deepglo.tasks.sources.cells import Cells, FindHeader
+from deepglo.tasks.settings.sources import OUTPUT_COLUMN, SourceSettings
+from deepglo.tasks.sources.cells import Cells, FindHeader, Head, Header
 from deepglo.tasks.sources.files import suffixes
 from deepglo.tasks.sources.formats import delimited, parquet, workbook
 from deepglo.tasks.sources.rows import Delivery
@@ -29,4 +30,22 @@ def read_cells(delivery: Delivery, source: SourceSettings, find_header: FindHead
         from deepglo.tasks.sources.formats import database
 
         return database.read(delivery, source, find_header)
-    return READERS.get(suffixes(delivery.location)[0], delimited.read)(delivery, source, find_header)
+    return _read_file(delivery, source, find_header)
+
+
+class _IsForecast(Exception):
+    pass
+
+
+def _read_file(delivery: Delivery, source: SourceSettings, find_header: FindHeader) -> Iterator[Cells]:
+    """One of deepglo's own forecast tables gives no rows, wherever it was copied to and under whatever name."""
+
+    def unless_a_forecast(heads: Sequence[Head]) -> Header:
+        for names in (head.rows[0] for head in heads if head.rows):
+            after_keys = names[names.index("as_of") :] if "as_of" in names else []
+            if "mean" in after_keys and all(map(OUTPUT_COLUMN.fullmatch, after_keys)):
+                raise _IsForecast
+        return find_header(heads)
+
+    with suppress(_IsForecast):
+        yield from READERS.get(suffixes(delivery.location)[0], delimited.read)(delivery, source, unless_a_forecast)

@@ -38,7 +38,7 @@ def read(delivery: Delivery, source: SourceSettings, find_header: FindHeader) ->
         for name in _sheet_names(delivery.name, book, source.sheet):
             sheet = book.get_sheet_by_name(name, load_merged_cells=False)
             top = islice(_rows(sheet), limits.HEADER_WITHIN_ROWS)
-            heads.append(Head([[_spell(cell, source.decimal) for cell in row] for _, row in top], sheet=name))
+            heads.append(Head([list(map(_spell, row)) for _, row in top], sheet=name))
         if not any(head.rows for head in heads):
             return
         header = find_header(heads)
@@ -48,11 +48,12 @@ def read(delivery: Delivery, source: SourceSettings, find_header: FindHeader) ->
         raise damaged(delivery, error) from None
     rows = islice(_rows(sheet), header.row + 1, None)
     while run := list(islice(rows, limits.rows_per_chunk(sheet.width, _CELLS_PER_CHUNK))):
-        columns = {
-            name: pa.array([_spell(row[position], source.decimal) for _, row in run], pa.string())
-            for name, position in header.columns.items()
-        }
-        yield Cells(np.array([number for number, _ in run], dtype=np.int64), columns)
+        columns, typed = {}, {}
+        for name, position in header.columns.items():
+            cells = [row[position] for _, row in run]
+            columns[name] = pa.array(map(_spell, cells), pa.string())
+            typed[name] = np.array([isinstance(cell, float) for cell in cells])
+        yield Cells(np.array([number for number, _ in run], dtype=np.int64), columns, typed=typed)
 
 
 def _sheet_names(name: str, book: CalamineWorkbook, chosen: str | None) -> list[str]:
@@ -73,9 +74,9 @@ def _rows(sheet: CalamineSheet) -> Iterator[tuple[int, Sequence[object]]]:
                 yield number, row
 
 
-def _spell(cell: object, decimal: str | None) -> str:
+def _spell(cell: object) -> str:
     if isinstance(cell, float):
-        return spell_number(cell).replace(".", decimal or ".")
+        return spell_number(cell)
     if isinstance(cell, timedelta):
         return str(cell).partition(".")[0]
     return cell.value if isinstance(cell, CellError) else str(cell)

@@ -150,12 +150,43 @@ def test_a_column_filled_only_on_days_with_a_sale_is_never_known(tmp_path, unsol
     assert ("price" in sales) == (home == "known")
 
 
+def test_a_column_that_is_blank_only_on_closed_days_is_known(tmp_path):
+    rows = "".join(f"{sku},{day},{'3,1,0' if day.day % 2 else '0,0,'}\n" for sku in range(3) for day in DAYS)
+    sales = proposal_for(tmp_path, "sku,date,units,open,holiday\n" + rows).sales
+    assert (sales["known"], sales["open"]) == (["open", "holiday"], "open")
+
+
+@pytest.mark.parametrize(("units", "decimal"), [([1.206, 2.5], None), ([2.5, 3.5, "1,5"], ",")])
+def test_only_text_cells_give_a_workbook_its_decimal_mark(tmp_path, units, decimal):
+    pd.DataFrame({"sku": "A", "date": DAYS[: len(units)], "units": units}).to_excel(tmp_path / "a.xlsx", index=False)
+    assert propose("a.xlsx", tmp_path, Hints()).sales.get("decimal") == decimal
+
+
+@pytest.mark.parametrize(("other", "questions"), [([1, 2, 3, 4, 5, 9], []), ([7, 8, 9, 4, 2, 1], ["overlap"])])
+def test_files_that_disagree_on_most_days_are_not_taken_for_corrections(tmp_path, other, questions):
+    for name, units in (("north", range(1, 7)), ("south", other)):
+        pd.DataFrame({"sku": "A", "date": DAYS, "units": units}).to_csv(tmp_path / f"{name}.csv", index=False)
+    proposal = propose(".", tmp_path, Hints())
+    assert list(proposal.questions) == questions
+    assert ('overlap = "?"' in render(proposal)) == bool(questions)
+
+
 def test_covariates_get_their_roles_and_the_value_of_sales_is_left_out(tmp_path):
     rows = "".join(f"N,A,{day},{day.day % 2},yes,{'0a'[day.day % 2]},0,5,7\n" for day in DAYS)
     proposal = proposal_for(tmp_path, "store,sku,date,units,open,holiday,stockout,customers,revenue\n" + rows)
     sales = written(proposal).sales
     assert (sales.known, sales.past, sales.text) == (("open", "holiday"), ("stockout", "customers"), ("holiday",))
     assert (sales.store, sales.open, sales.stockout, proposal.unused) == ("store", "open", "stockout", ["revenue"])
+
+
+def test_emoji_do_not_make_a_utf8_file_look_like_a_code_page(tmp_path):
+    text = "store,item \U0001f468\u200d\U0001f3a8 \u2705,2024-01-10,2024-01-11\nNorth,Café crème,0,1\n"
+    assert proposal_for(tmp_path, text).sales["encoding"] == "utf-8"
+
+
+def test_a_guessed_code_page_is_shown_with_an_id_to_judge_it_by(tmp_path):
+    [note] = proposal_for(tmp_path, long().encode("cp1252")).notes
+    assert all(word in note for word in ("cp1252", "Brötchen", "`encoding`"))
 
 
 def test_a_product_called_total_is_kept(tmp_path):

@@ -3,6 +3,7 @@ import pickle
 from functools import partial
 
 import fsspec
+import pandas as pd
 import pytest
 
 from deepglo.tasks.errors import SettingsError
@@ -76,6 +77,21 @@ def test_a_url_may_be_a_folder_a_pattern_or_a_file(tmp_path, bucket, ending, cou
     deliveries = pickle.loads(pickle.dumps(sales_deliveries(settings, tmp_path)))
     assert sum(len(rows.table) for delivery in deliveries for rows in read_sales(delivery, settings)) == count
     assert all(delivery.stamp for delivery in deliveries)
+
+
+def test_a_project_synced_to_the_bucket_does_not_list_its_forecasts(tmp_path, bucket):
+    fsspec.filesystem("memory").pipe(f"{bucket}/shop/forecasts/2024-01-01/daily.parquet", b"PAR1")
+    assert [name.rpartition("/")[2] for name in names(tmp_path, bucket)] == ["a.csv", "b.csv"]
+
+
+def test_a_copy_of_a_forecast_is_never_sales_under_any_name(tmp_path):
+    make(tmp_path, "drops/a.csv")
+    forecast = pd.DataFrame({"sku": ["A"], "as_of": "2024-01-01", "date": "2024-01-02", "mean": 1.5, "p10": 1.0})
+    forecast.to_csv(tmp_path / "drops/orders.csv", index=False, encoding="utf-8-sig")
+    forecast.to_parquet(tmp_path / "drops/orders.parquet")
+    assert read(tmp_path, source="drops/*", demand=None, count_rows=True).sales == [("A", "2024-01-01", 1)]
+    forecast.assign(units=4).to_csv(tmp_path / "drops/orders.csv", index=False)
+    assert read(tmp_path, source="drops/orders.*").sales == [("A", "2024-01-02", 4)]
 
 
 def test_a_remote_file_that_cannot_be_fetched_is_a_passing_fault(tmp_path, bucket):

@@ -69,3 +69,22 @@ def test_a_file_saved_again_in_another_country_is_not_read_by_the_old_mark(tmp_p
     found = read_csv(tmp_path, "sku;date;units\nA;2024-01-01;1.234\nA;2024-01-02;7\n", separator=",", decimal=".")
     assert [units for *_, units in found.sales] == [None, 7]
     assert "`separator`" in found.unreadable["expected"][0]
+
+
+@pytest.mark.parametrize(
+    ("decimal", "prices", "units"),
+    [
+        (".", ["2,50", "3"], None),
+        (",", ["2.50", "3"], None),
+        (None, ["2", "3"], None),
+        (None, ["2.50", "3"], 1.206),
+        (",", ["2", "3"], 1206),
+        (".", ["2.50", "3.10", "2,50"], 1.206),
+    ],
+)
+def test_a_number_that_reads_both_ways_is_reported_unless_the_file_bears_the_mark_out(tmp_path, decimal, prices, units):
+    text = "sku\tdate\tunits\tprice\n" + "".join(f"1,5\t2024-01-01\t1.206\t{price}\n" for price in prices)
+    found = read_csv(tmp_path, text, decimal=decimal, past=["price"])
+    assert found.sales[0] == ("1,5", "2024-01-01", units)
+    assert ((2, "units", "1.206") in found.faults) == (units is None)
+    assert found.unreadable["expected"].str.contains("decimal").all()

@@ -28,6 +28,13 @@ def test_a_column_may_mix_numbers_dates_and_text(tmp_path):
     assert found.faults == [(4, "units", "#DIV/0!")]
 
 
+@pytest.mark.parametrize(("decimal", "other"), [(None, "7"), (".", "12,5"), (",", "12.5")])
+def test_real_numbers_say_nothing_of_the_mark_in_numbers_typed_as_text(tmp_path, decimal, other):
+    rows = [HEADER, *([1.5, DAY, units] for units in (2.5, 3.5, 1.206, "1.206", other))]
+    found = read_book(tmp_path, {"Sales": rows}, decimal=decimal)
+    assert found.sales[:4] == [("1.5", "2024-01-01", units) for units in (2.5, 3.5, 1.206, None)]
+
+
 def test_the_table_is_found_on_any_sheet_and_rows_keep_their_numbers(tmp_path):
     rows = [[], [], [None, "Report"], [None, *HEADER, "at"], [], [None, "A", DAY, 1, time(9, 30)]]
     found = read_book(tmp_path, {"Notes": [["Read me"]], "Sales": rows, "More": [["x"]]}, time="at")
