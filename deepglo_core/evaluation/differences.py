@@ -59,6 +59,8 @@ def compare(model: Clusters, rival: Clusters, metric: Metric) -> Difference:
     # Each cluster's pull on the logarithm of the ratio.
     by_period = _pull(ours, theirs).groupby(_periods(ours.index)).sum()
     by_group = _pull(_shares(model.by_group, metric), _shares(rival.by_group, metric)).groupby(level=1).sum()
+    if metric.root:
+        by_group /= 2  # A root halves a relative change within a window. Whole windows' scores are roots already.
     ways = [pulls for pulls in (by_period, by_group) if len(pulls) > 1]
     if len(by_period) < 2:
         return Difference(difference, ratio - 1)
@@ -78,6 +80,9 @@ def _shares(sums: pd.DataFrame, metric: Metric) -> "pd.Series[float]":
     """Each row's part of the mean over windows, leaving out windows whose score is undefined."""
     denominators = sums[metric.denominator].groupby(level=0).transform("sum")
     shares = (sums[metric.numerator] / denominators)[denominators > 0]
+    if metric.root:
+        scores = shares.groupby(level=0).transform("sum") ** 0.5
+        shares = shares / scores.where(scores > 0, 1)
     return shares / shares.index.get_level_values(0).nunique()
 
 

@@ -74,12 +74,14 @@ METRICS = (
         "MAPE",
         "The median's average miss as a share of that day's sales, over days with a sale.",
         lambda cells: _mean_ratio(cells.miss, cells.sales),
+        compared=True,
     ),
     Metric(
         "smape",
         "SMAPE",
         "The same, as a share of the average of sales and forecast.",
         lambda cells: _mean_ratio(cells.miss, (cells.sales + cells.point) / 2 * (cells.sales > 0)),
+        compared=True,
     ),
     Metric(
         "mase",
@@ -96,6 +98,7 @@ METRICS = (
         lambda cells: _mean_ratio((cells.mean - cells.sales) ** 2, cells.naive_squared_error),
         format=".3f",
         root=True,
+        compared=True,
     ),
     Metric(
         "bias",

@@ -8,14 +8,14 @@ from deepglo_core.evaluation.differences import Clusters, Difference, compare, s
 WQL = METRIC["wql"]
 
 
-def clusters(errors, sales=1.0):
+def clusters(errors, sales=1.0, metric=WQL):
     """`errors` is (windows, steps, series groups)."""
     sales = np.broadcast_to(sales, errors.shape)
 
     def sums(axis):
         kept = errors.sum(axis)
         index = pd.MultiIndex.from_product([range(1, size + 1) for size in kept.shape])
-        return pd.DataFrame({WQL.numerator: kept.ravel(), WQL.denominator: sales.sum(axis).ravel()}, index=index)
+        return pd.DataFrame({metric.numerator: kept.ravel(), metric.denominator: sales.sum(axis).ravel()}, index=index)
 
     return Clusters(sums(2), sums(1))
 
@@ -41,6 +41,17 @@ def test_a_steady_gain_is_found_and_measured():
     result = compare(clusters(0.9 * rival * rng.lognormal(0, 0.05, rival.shape)), clusters(rival), WQL)
     assert -0.11 < result.low < result.change < result.high < -0.09
     assert result.difference == pytest.approx(result.change * rival.mean())
+
+
+def test_a_root_metric_is_compared_by_its_windows_roots():
+    rmsse, ones = METRIC["rmsse"], np.ones((2, 7, 30))
+    result = compare(clusters(ones * [[[0.0]], [[9.0]]], metric=rmsse), clusters(4 * ones, metric=rmsse), rmsse)
+    assert (result.difference, result.change) == pytest.approx((1.5 - 2, -0.25))
+
+    # Where all windows are alike, the interval is the root of that for the squared errors.
+    ours, theirs = (np.random.default_rng(seed).lognormal(0, 1, 30) * np.ones((4, 7, 30)) for seed in (0, 1))
+    rooted, squared = (compare(clusters(ours, metric=m), clusters(theirs, metric=m), m) for m in (rmsse, WQL))
+    assert ((1 + rooted.low) ** 2, (1 + rooted.high) ** 2) == pytest.approx((1 + squared.low, 1 + squared.high))
 
 
 def test_nothing_is_claimed_without_sales_or_from_one_day():
