@@ -15,8 +15,8 @@ from deepglo.flows.stages import progress_artifact, qualified, stage
 from deepglo.tasks.backtest import entries, output
 from deepglo.tasks.backtest.entries import FACTORS_OF, Entry, Trained
 from deepglo.tasks.backtest.options import DEFAULT_OUT, DEFAULT_WINDOWS, model_names
-from deepglo.tasks.backtest.report import summary_markdown, write_report
-from deepglo.tasks.backtest.results import METRICS_FILE, Results
+from deepglo.tasks.backtest.report import exhibits_markdown, summary_markdown, write_report
+from deepglo.tasks.backtest.results import METRICS_FILE, REPORT_FILE, Results
 from deepglo.tasks.backtest.scoring import score_entries
 from deepglo.tasks.backtest.windows import Window, back_to_back, by_training
 from deepglo.tasks.compute import open_runtime
@@ -129,7 +129,9 @@ def report(job: Job, metrics: Path) -> Path:
 def deliver(job: Job, forecasts: dict[str, Entry], page: Path, target: Path) -> Results:
     output.deliver(job.project, page.parent, {name: entry.tables for name, entry in forecasts.items()}, target)
     results = Results.read(target / METRICS_FILE)
-    create_markdown_artifact(summary_markdown(target), key="backtest", description="Who wins, and by how much")
+    summary, exhibits = summary_markdown(results, target / REPORT_FILE), exhibits_markdown(page.parent)
+    create_markdown_artifact(summary, key="backtest", description="Who wins, and by how much")
+    create_markdown_artifact(exhibits, key="backtest-series", description="Best and worst series, basis and training")
     scores = [{"model": name, **results.models[name].scores} for name in results.ranking]
     create_table_artifact(scores, key="backtest-scores", description="Each score's mean over the windows")
     return results

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from deepglo.tasks.backtest.results import Example, Exhibits, Insides, Results, Segment
+from deepglo.tasks.backtest.results import Example, Exhibits, Results, Segment
 from deepglo.tasks.backtest.verdict import BASELINE
 from deepglo.tasks.reports.charts import INK, MUTED, PALETTE, SMALL, Band, Chart, Line, line_chart, percent
 from deepglo.tasks.reports.wording import day, number
@@ -113,8 +113,10 @@ def curves(exhibits: Exhibits, colour_of: dict[str, str]) -> list[Figure]:
     return list(figures.values())
 
 
-def basis(insides: Insides) -> list[Figure]:
-    figures = []
+def basis(exhibits: Exhibits) -> list[Figure]:
+    if exhibits.factored is None:
+        return []
+    insides, figures = exhibits.insides[exhibits.factored], []
     for place, (past, future) in enumerate(zip(insides.basis, insides.basis_forecast, strict=True), 1):
         before = pd.date_range(end=insides.as_of, periods=len(past))
         after = pd.date_range(insides.as_of, periods=len(future) + 1)

@@ -1,6 +1,7 @@
 """A backtest as one offline page, and as Markdown for Prefect."""
 
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
 from deepglo.tasks.backtest import figures, verdict
@@ -20,7 +21,6 @@ def write_report(folder: Path, decision: str | None = None) -> Path:
     """Draw the results that scoring left in `folder`. `decision` is what the gate made of them."""
     results, exhibits = Results.read(folder / METRICS_FILE), Exhibits.read(folder / EXHIBITS_FILE)
     colours = figures.colours(results)
-    factored = next((name for name, insides in exhibits.insides.items() if insides.basis), None)
     write_page(
         folder / REPORT_FILE,
         "deepglo.tasks.backtest",
@@ -43,8 +43,8 @@ def write_report(folder: Path, decision: str | None = None) -> Path:
         best=[figures.example(series) for series in exhibits.best],
         worst=[figures.example(series) for series in exhibits.worst],
         curves=figures.curves(exhibits, colours),
-        factored=factored,
-        basis=figures.basis(exhibits.insides[factored]) if factored else [],
+        factored=exhibits.factored,
+        basis=figures.basis(exhibits),
         confidence=CONFIDENCE,
         sales_share=SALES_SHARE,
         speed_days=SPEED_DAYS,
@@ -53,21 +53,37 @@ def write_report(folder: Path, decision: str | None = None) -> Path:
     return folder / REPORT_FILE
 
 
-def summary_markdown(folder: Path) -> str:
-    results = Results.read(folder / METRICS_FILE)
+def summary_markdown(results: Results, page: Path) -> str:
     outcome = verdict.verdict(results)
     header, *rows = verdict.score_rows(results)
-    charts = [figures.by_step(results)[0].chart, figures.calibration(results).chart]
     return "\n\n".join(
         [
             f"## {markdown.text(outcome.headline)}",
             *map(markdown.text, [outcome.scope, *outcome.findings]),
             markdown.table(header, rows),
             *(f"> {markdown.text(caution)}" for caution in outcome.cautions),
-            *(f"### {chart.description}\n\n![{chart.description}]({chart.data_uri})" for chart in charts),
-            f"Report: {markdown.text(folder / REPORT_FILE)}",
+            *map(_picture, [figures.by_step(results)[0], figures.calibration(results)]),
+            f"Report: {markdown.text(page)}",
         ]
     )
+
+
+def exhibits_markdown(folder: Path) -> str:
+    """The series and curves that scoring left in `folder`."""
+    results, exhibits = Results.read(folder / METRICS_FILE), Exhibits.read(folder / EXHIBITS_FILE)
+    sections = {
+        f"Best series of {results.subject}": [figures.example(series) for series in exhibits.best],
+        f"Worst series of {results.subject}": [figures.example(series) for series in exhibits.worst],
+        f"Basis series of {exhibits.factored}": figures.basis(exhibits),
+        "Training curves": figures.curves(exhibits, figures.colours(results)),
+    }
+    drawn = [[f"## {markdown.text(title)}", *map(_picture, shown)] for title, shown in sections.items() if shown]
+    return "\n\n".join(chain([markdown.text(verdict.verdict(results).scope)], *drawn))
+
+
+def _picture(figure: figures.Figure) -> str:
+    title = markdown.text(figure.chart.description)
+    return f"### {title}\n\n{markdown.text(figure.remark)}\n\n![{title}]({figure.chart.data_uri})"
 
 
 def _is_best(scores: Scores, metric: Metric, field: Sequence[Scores]) -> bool:

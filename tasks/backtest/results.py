@@ -76,6 +76,7 @@ class Comparison(BaseModel, frozen=True):
 
 class Results(Record, frozen=True):
     kind: str = SIGNATURE
+    source: str
     series: int
     horizon: int
     quantiles: tuple[float, ...]
@@ -141,3 +142,8 @@ class Exhibits(Record, frozen=True):
     best: list[Example]
     worst: list[Example]
     insides: dict[str, Insides]
+
+    @property
+    def factored(self) -> str | None:
+        """The first model that has a basis."""
+        return next((name for name, insides in self.insides.items() if insides.basis), None)

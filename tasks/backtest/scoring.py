@@ -23,6 +23,7 @@ from deepglo.tasks.backtest.results import (
 from deepglo.tasks.backtest.tally import NOT_SELLING, SLOWEST_DECADE, Tally, tally_errors
 from deepglo.tasks.backtest.windows import Window
 from deepglo.tasks.project import Project
+from deepglo.tasks.settings.secrets import redact
 from deepglo_core.data.history import History
 from deepglo_core.evaluation import METRIC, METRICS, calibration, score_table
 from deepglo_core.evaluation.differences import Clusters, compare
@@ -47,6 +48,7 @@ def score_entries(
     tally = tally_errors(history, tables, windows, settings.forecast, runtime)
     levels = settings.forecast.quantiles
     results = Results(
+        source=redact(settings.sales.source),
         series=len(tally.series),
         horizon=settings.forecast.horizon,
         quantiles=levels,

@@ -89,7 +89,8 @@ def _tally_partition(
             by_speed[model, number] = sums.by_series.groupby(_decades(actuals.speed)).sum()
             by_series[model] = sums.by_series + by_series.get(model, 0)
             if model == subject:
-                misses.append(sums.by_series[METRIC["wape"].numerator].to_numpy())
+                was_scored = np.isfinite(actuals.sales).any(axis=1)
+                misses.append(np.where(was_scored, sums.by_series[METRIC["wape"].numerator], -1))
 
     def by_value(values: "pd.Series[str]") -> pd.DataFrame | None:
         if values.nunique() > MOST_VALUES:
@@ -99,7 +100,9 @@ def _tally_partition(
     losses = pd.DataFrame({model: sums[METRIC["wql"].numerator] for model, sums in by_series.items()})
     leads = losses.sub(losses[subject], axis=0)
     own = by_series[subject]
-    series = pd.DataFrame({"units": own["units"], "miss": np.sum(misses, 0), "window": np.argmax(misses, 0)})
+    series = pd.DataFrame(
+        {"units": own["units"], "miss": own[METRIC["wape"].numerator], "window": np.argmax(misses, 0)}
+    )
     scored = series[own["days"] + own["stockout_days"] > 0].astype(np.float32)
     return Tally(
         by_step=pd.concat(by_step),

@@ -36,7 +36,7 @@ class Verdict:
 def verdict(results: Results) -> Verdict:
     windows = results.windows
     scope = (
-        f"{counted(results.series, 'series', 'series')}, {counted(len(windows), 'window')} of "
+        f"{counted(results.series, 'series', 'series')} from {results.source}, {counted(len(windows), 'window')} of "
         f"{counted(results.horizon, 'day')}, {day(windows[0].first_date)} to {day(windows[-1].last_date)}"
     )
     winner, *others = results.ranking

@@ -78,7 +78,7 @@ class DemoFolder:
     @property
     def _settings(self) -> str:
         tables = {
-            "sales": {"source": f"{SALES}/*.csv", **SALES_COLUMNS},
+            "sales": {"source": self._drop("*").relative_to(self.root).as_posix(), **SALES_COLUMNS},
             "attributes": {"source": ITEMS},
             "plan": {"source": PLAN},
             "forecast": {"horizon": self.script.horizon},

@@ -58,8 +58,11 @@ def test_a_backtest_forecasts_what_a_night_would_and_touches_nothing_live(projec
     seconds = {name: model["train_seconds"]["wall"] for name, model in metrics["models"].items()}
     assert seconds["deepglo"] > seconds["global"] > 0
     with get_client(sync_client=True) as client:
-        artifacts = client.read_artifacts(artifact_filter=ArtifactFilter(key=ArtifactFilterKey(any_=["backtest"])))
-    assert any("| deepglo |" in artifact.data and "realised" in artifact.data for artifact in artifacts)
+        wanted = ArtifactFilter(key=ArtifactFilterKey(any_=["backtest", "backtest-series"]))
+        artifacts = [artifact.data for artifact in client.read_artifacts(artifact_filter=wanted)]
+    assert any("| deepglo |" in artifact and "realised" in artifact for artifact in artifacts)
+    sections = ("Best series", "Worst series", "Basis series of deepglo", "Training curves")
+    assert any(all(f"## {section}" in artifact for section in sections) for artifact in artifacts)
 
     nightly(str(project), as_of=pd.Timestamp("2025-06-16").date())
     night = pd.read_parquet(project / "forecasts/2025-06-16/daily.parquet")

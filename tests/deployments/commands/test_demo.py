@@ -12,13 +12,16 @@ from deepglo.tasks.demo.simulator import Retailer
 def test_the_demo_publishes_says_where_and_can_run_again(prefect_server, tmp_path, monkeypatch):
     monkeypatch.setattr(folder, "SCRIPT", folder.Script(Retailer(12, 120), nights=2, horizon=7, windows=1, steps=5))
     monkeypatch.chdir(tmp_path)
-    first, second = (CliRunner().invoke(app, ["demo"], catch_exceptions=False).output for _ in range(2))
+    first = CliRunner().invoke(app, ["demo"], catch_exceptions=False).output
+    monkeypatch.setattr("deepglo.flows.backtest.model_names", lambda _: ("seasonal_naive",))  # Trained once is enough.
+    second = CliRunner().invoke(app, ["demo"], catch_exceptions=False).output
 
     assert "simulated" in first.splitlines()[0]
     assert (first.count("trained a model"), first.count("rolled the same model")) == (1, 1)
     assert second.count("already published") == 2
     table, *reports = map(Path, re.findall(r"deepglo-demo/\S+", second))
     assert [report.name for report in reports if report.is_file()] == ["report.html"] * 2
+    assert "12 series from sales/simulated-*.csv" in reports[1].read_text()
     forecast = pd.read_parquet(table)
     assert len(forecast) == 12 * 7
     assert str(forecast["as_of"].max())[:10] == "2025-06-30"

@@ -1,10 +1,12 @@
+import re
 import shutil
 
 import pandas as pd
 import pytest
 from playwright.sync_api import sync_playwright
 
-from deepglo.tasks.backtest.report import write_report
+from deepglo.tasks.backtest.report import exhibits_markdown, write_report
+from deepglo.tasks.backtest.results import EXHIBITS_FILE, Exhibits
 from deepglo.tasks.backtest.verdict import verdict
 from tests.tasks.backtest.support import history_of, project_in, run_backtest, weekly_sales
 
@@ -21,7 +23,8 @@ ODD_IDS = [
 @pytest.fixture(scope="module")
 def backtest(tmp_path_factory):
     work = tmp_path_factory.mktemp("work")
-    project, sales = project_in(work, known=["<b>promo</b>"]), weekly_sales(ODD_IDS).assign(**{"<b>promo</b>": 0})
+    project = project_in(work, known=["<b>promo</b>"], source=f"sftp://ann:hunter2@localhost/{'long' * 30}.csv")
+    sales = weekly_sales(ODD_IDS).assign(**{"<b>promo</b>": 0})
     history = history_of(project, sales, attributes=pd.DataFrame({"sku": ODD_IDS, "<i>aisle</i>": ODD_IDS}))
     return work, run_backtest(project, history, work, ("deepglo", "seasonal_naive"))[0]
 
@@ -47,6 +50,25 @@ def test_the_page_is_offline_fits_a_phone_and_shows_ids_as_text(backtest):
         text = page.inner_text("main")
     assert all(sku in text for sku in ODD_IDS)
     assert "The realised values of <b>promo</b> served as every model's plan" in text
+
+
+def test_the_results_name_their_source_without_its_password(backtest):
+    assert "6 series from sftp://ann:***@localhost/long" in verdict(backtest[1]).scope
+    assert "hunter2" not in (backtest[0] / "metrics.json").read_text()
+
+
+def test_ids_stay_text_in_the_artifact(backtest):
+    artifact = exhibits_markdown(backtest[0])
+    assert "missing" in artifact
+    assert not re.search(r"(?<!\\)[<>$]", artifact)
+
+
+def test_a_perfect_forecast_of_a_new_series_is_shown_in_a_window_that_has_it(tmp_path):
+    project, sales = project_in(tmp_path), weekly_sales(["new"]).assign(units=5.0)
+    sales = pd.concat([weekly_sales(["old"]), sales[sales["date"] >= "2027-03-17"]])
+    run_backtest(project, history_of(project, sales), tmp_path)
+    best = Exhibits.read(tmp_path / EXHIBITS_FILE).best[0]
+    assert (best.keys, best.wape, best.mean) == ({"sku": "new"}, 0, [5] * 7)
 
 
 @pytest.mark.parametrize(
