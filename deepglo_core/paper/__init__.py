@@ -1,9 +1,6 @@
 """The published algorithm and its ablations."""
 
-import numpy as np
-
 from deepglo_core.data.history import History
-from deepglo_core.errors import DataError
 from deepglo_core.forecaster import Forecaster, Runtime, Stored
 from deepglo_core.paper.global_model import GLOBAL_MODELS, GlobalModel
 from deepglo_core.paper.local_model import LocalModel
@@ -23,8 +20,6 @@ def fit_paper(
     """Train one of `PAPER_MODELS`. `factors`, a `paper_global` trained the same way, saves fitting that again."""
     options = settings if isinstance(settings, PaperOptions) else PaperOptions.of(settings)
     panel = sample_panel(history, horizon, runtime)
-    if not (np.isfinite(panel.demand) & panel.can_sell[:, : panel.history]).any():
-        raise DataError(f"No series was open and listed on a day of known sales, so {name} has nothing to train on.")
 
     def global_half(kind: str) -> GlobalModel:
         wanted = kind, horizon, options, panel.as_of

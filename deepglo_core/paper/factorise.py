@@ -7,6 +7,7 @@ with a mean square of 1 / rank. Both errors are then in the same units, and λ m
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -22,8 +23,21 @@ GRADIENT_ROWS = 8
 LOADING_PENALTY = 0.02
 """In days of evidence: enough to settle the loadings of a series that has fewer days than the rank."""
 
-DaySums = tuple[Tensor, Tensor]
-"""What the series say about each day's column of the basis: (days, rank, rank) and (days, rank). They add up."""
+
+@dataclass(frozen=True)
+class DaySums:
+    """What the series say about each day's column of the basis."""
+
+    gram: Tensor
+    """(days, rank, rank), and `moment` (days, rank)."""
+    moment: Tensor
+
+    def __add__(self, other: "DaySums") -> "DaySums":
+        return DaySums(self.gram + other.gram, self.moment + other.moment)
+
+    def solve(self, penalty: float, prior: Tensor | float = 0.0) -> Tensor:
+        """The basis, (rank, days), pulled towards `prior` (days, rank)."""
+        return solve_ridge(self.gram, self.moment, penalty, prior).T.float()
 
 
 def solve_loadings(values: Tensor, observed: Tensor, basis: Tensor) -> Tensor:
@@ -41,7 +55,7 @@ def day_sums(values: Tensor, observed: Tensor, loadings: Tensor) -> DaySums:
     for weights, design, targets in zip(*(t.split(CHUNK) for t in (observed, loadings, values)), strict=True):
         sums = normal_equations(weights.T.double(), design.double(), targets.T.double())
         gram, moment = gram.add_(sums[0]), moment.add_(sums[1])
-    return gram, moment
+    return DaySums(gram, moment)
 
 
 def basis_penalty(loadings: Tensor, options: PaperOptions) -> float:
@@ -56,9 +70,9 @@ def roll_basis(network: Network, past: Tensor, sums: DaySums, penalty: float) ->
     A column depends on no later day, and a forecast not even on its own.
     """
     field = network.receptive_field
-    forecasts = torch.empty(len(past), len(sums[0]))
+    forecasts = torch.empty(len(past), len(sums.gram))
     basis = torch.cat([last_days(past, field), forecasts], 1)
-    for day, (gram, moment) in enumerate(zip(*sums, strict=True)):
+    for day, (gram, moment) in enumerate(zip(sums.gram, sums.moment, strict=True)):
         forecasts[:, day] = network.next_value(basis[:, day : day + field, None])
         basis[:, day + field] = solve_ridge(gram, moment, penalty, forecasts[:, day].double())
     return basis[:, field:], forecasts
@@ -73,8 +87,8 @@ def replay(
     of input that it will forecast from.
     """
     penalty = basis_penalty(loadings, options)
-    first = solve_ridge(*day_sums(values[:, :1], torch.ones_like(observed[:, :1]), loadings), penalty / 100)
-    return roll_basis(network, first.T.float(), day_sums(values, observed, loadings), penalty)
+    first = day_sums(values[:, :1], torch.ones_like(observed[:, :1]), loadings).solve(penalty / 100)
+    return roll_basis(network, first, day_sums(values, observed, loadings), penalty)
 
 
 @torch.no_grad()
@@ -130,8 +144,7 @@ def _sweep(
     loadings = (left @ right).float() * math.sqrt(len(values) / len(basis))
     prior = basis if network is None else _more_predictable(network, basis)
     penalty = 2 * basis_penalty(loadings, options)
-    solved = solve_ridge(*day_sums(values, observed, loadings), penalty, prior.T.double())
-    return loadings, solved.T.float()
+    return loadings, day_sums(values, observed, loadings).solve(penalty, prior.T.double())
 
 
 def _more_predictable(network: Network, basis: Tensor) -> Tensor:

@@ -22,6 +22,7 @@ from deepglo_core.paper.scaling import Roster, Scaled
 from deepglo_core.paper.training import Curve, step_counter
 from deepglo_core.parts.schema import Schema
 from deepglo_core.parts.windows import last_steps
+from deepglo_core.retail.rolling import add_up
 
 GLOBAL_MODELS = ("paper_global", "trmf")
 
@@ -79,10 +80,7 @@ class GlobalModel:
         days = self._columns(history.as_of) - self.schema.history
         if days == 0:
             return trained
-        grams, moments = zip(
-            *runtime.map(partial(trained._day_sums, history, days), range(history.partitions)), strict=True
-        )
-        sums = sum(grams[1:], grams[0]), sum(moments[1:], moments[0])
+        sums = add_up(partial(trained._day_sums, history, days), history, runtime)
         penalty = factorise.basis_penalty(self.loadings, self.options)
         basis, foreseen = factorise.roll_basis(self.basis_tcn, trained.basis, sums, penalty)
         return replace(

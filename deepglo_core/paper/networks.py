@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from deepglo_core.paper.options import PaperOptions
 from deepglo_core.parts.tcn import TCN, leveled_init
@@ -37,7 +36,7 @@ class Network(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         """(batch, steps, channels) to each part's output at the steps with a whole window, (batch, steps, parts)."""
-        return torch.cat([_unpadded(tcn, inputs) for tcn in self.tcns], -1)
+        return torch.cat([tcn.unpadded(inputs) for tcn in self.tcns], -1)
 
     def next_value(self, inputs: Tensor) -> Tensor:
         """The forecast that follows the last step, (batch,)."""
@@ -74,16 +73,6 @@ class Network(nn.Module):
         for layer in self.layers:
             layer.weight += JITTER * torch.randn(layer.weight.shape, generator=generator)
         return self
-
-
-def _unpadded(tcn: TCN, inputs: Tensor) -> Tensor:
-    """`tcn(inputs)` at the steps that read no padding. A channels-last convolution trains over twice as fast."""
-    state = inputs.mT[:, :, None]
-    for i, (layer, kernel, dilation) in enumerate(zip(tcn.layers, tcn.kernels, tcn.dilations, strict=True)):
-        assert isinstance(layer, nn.Linear)
-        weight = layer.weight.unflatten(1, (kernel, -1)).mT[:, :, None]
-        state = functional.conv2d(state.relu() if i else state, weight, layer.bias, dilation=(1, dilation))
-    return state[:, :, 0].mT
 
 
 def at(values: Tensor, rows: Tensor, days: Tensor) -> Tensor:

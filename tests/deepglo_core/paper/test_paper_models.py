@@ -1,4 +1,5 @@
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -193,6 +194,21 @@ def test_a_series_with_no_recent_sales_is_labelled_as_a_fallback(model, history)
     result = model.roll(history, Runtime()).predict(panel, HORIZON, LEVELS)
     assert result.method[:2].tolist() == ["last_value", model.name]
     assert not result.mean[0].any()
+
+
+@pytest.mark.parametrize("name", ["paper", "paper_global"])
+def test_a_series_whose_forecast_is_not_finite_repeats_its_last_day_and_moves_no_other(name):
+    demand = np.outer([1, 2, 3], 10.0 + np.arange(40) % 3)
+    demand[0, -2:] = 14, np.nan
+    history = matrix_history(demand)
+    model = fit(name, history)
+    factors = model.factors if name == "paper" else model
+    broken = replace(factors, loadings=factors.loadings.index_fill(0, torch.tensor(0), torch.inf))
+    result = forecast(replace(model, factors=broken) if name == "paper" else broken, history)
+    assert result.method.tolist() == ["last_value", name, name]
+    assert (result.mean[0] == 14).all()
+    assert (result.quantiles[0] == 14).all()
+    np.testing.assert_array_equal(result.mean[1:], forecast(model, history).mean[1:])
 
 
 @pytest.mark.parametrize("name", ["paper_local", "paper_global"])
