@@ -23,7 +23,7 @@ class Network(nn.Module):
 
     @classmethod
     def deep(cls, inputs: int, options: PaperOptions, parts: int = 1) -> "Network":
-        width = max(options.width, 2)  # One channel for each sign, at the least.
+        width = options.width + options.width % 2  # As many channels for one sign as for the other.
         return cls([inputs, *[width] * (options.layers - 1), 1], [options.kernel] * options.layers, parts)
 
     @property
@@ -55,17 +55,8 @@ class Network(nn.Module):
                 parameter.uniform_(-bound, bound, generator=generator)
         return self
 
-    @torch.no_grad()
     def init_leveled(self, series_channels: int, signed: bool) -> "Network":
-        """LeveledInit. A ReLU drops a negative level, so with `signed` every other channel carries its opposite."""
-        tcn = leveled_init(self.tcns[0], series_channels)
-        for i, (layer, kernel) in enumerate(zip(self.layers, tcn.kernels, strict=True) if signed else ()):
-            weight = layer.weight.unflatten(1, (kernel, -1))
-            before = weight.shape[2]
-            weight[1::2] *= -1
-            if i:
-                weight[..., 0::2] *= before / ((before + 1) // 2)
-                weight[..., 1::2] *= -before / (before // 2)
+        leveled_init(self.tcns[0], series_channels, signed)
         return self
 
     @torch.no_grad()
