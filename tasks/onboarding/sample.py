@@ -43,7 +43,7 @@ class Sample:
     cells: Cells
     columns: dict[str, Column]
     """Without those headed by a date."""
-    files: pd.Categorical
+    files: "pd.Categorical[str]"
     """The name of the file that each row of `cells` is from."""
 
 

@@ -13,7 +13,7 @@ from tests.chain import TODAY, Chain, assert_same, at, sales
 @pytest.mark.parametrize("overlap", ["latest", "sum"])
 def test_random_deliveries_give_what_a_plain_loop_over_the_rules_gives(tmp_path, monkeypatch, overlap):
     """Partitions split and layers are compacted along the way."""
-    monkeypatch.setattr(grid, "PARTITION_SERIES", 2)
+    monkeypatch.setattr(grid, "PARTITION_SERIES", 4)
     monkeypatch.setattr(snapshot, "MAX_LAYERS", 3)
     random = np.random.default_rng(len(overlap))
     chain = Chain(tmp_path, overlap=overlap, store="store", past=["visits"])
