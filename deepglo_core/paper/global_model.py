@@ -20,9 +20,9 @@ from deepglo_core.paper.networks import Network, last_days
 from deepglo_core.paper.options import PaperOptions
 from deepglo_core.paper.scaling import Roster, Scaled
 from deepglo_core.paper.training import Curve, step_counter
+from deepglo_core.parts.rolling import add_up
 from deepglo_core.parts.schema import Schema
 from deepglo_core.parts.windows import last_steps
-from deepglo_core.retail.rolling import add_up
 
 GLOBAL_MODELS = ("paper_global", "trmf")
 

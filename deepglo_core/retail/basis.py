@@ -39,7 +39,7 @@ class BasisTCN(nn.Module):
             if name.endswith("bias"):
                 parameter.requires_grad_(False)
             else:
-                parameter += torch.randn(parameter.shape) / parameter.shape[1] ** 0.5
+                parameter.add_(torch.randn(parameter.shape) / parameter.shape[1] ** 0.5)
         self.tcn.layers[-1].get_parameter("weight").mul_(0.1)
         return self
 

@@ -16,13 +16,13 @@ from deepglo_core.data.history import History
 from deepglo_core.data.panel import Panel
 from deepglo_core.forecaster import Diagnostics, Runtime, Stored, require_horizon
 from deepglo_core.parts.ridge import normal_equations
+from deepglo_core.parts.rolling import add_up, days_since, require_rolled
 from deepglo_core.parts.sampling import series_ids
 from deepglo_core.parts.schema import Schema
 from deepglo_core.parts.windows import last_steps, weighted_mean
 from deepglo_core.retail.basis import BasisState, BasisTCN, Days, advance, forecast_basis
 from deepglo_core.retail.drivers import design_matrix, plan_sums
 from deepglo_core.retail.loadings import LOADING_DAYS, BasisView, follow_basis, recency
-from deepglo_core.retail.rolling import add_up, days_since, require_rolled
 from deepglo_core.retail.series import PLAN_MARGIN, Series, level_days, warm_up_days
 
 

@@ -15,6 +15,7 @@ from deepglo_core.data.forecast import Forecast
 from deepglo_core.data.history import History
 from deepglo_core.data.panel import Panel
 from deepglo_core.forecaster import Diagnostics, Runtime, Stored, require_horizon
+from deepglo_core.parts.rolling import add_up, days_since, require_rolled
 from deepglo_core.parts.schema import Schema
 from deepglo_core.retail.ensemble import Calibration, Ensemble
 from deepglo_core.retail.factors import Factors, FactorSums
@@ -22,7 +23,6 @@ from deepglo_core.retail.features import Features
 from deepglo_core.retail.network import HybridNetwork, Sizes
 from deepglo_core.retail.profile import Profile
 from deepglo_core.retail.quantiles import read_off
-from deepglo_core.retail.rolling import add_up, days_since, require_rolled
 from deepglo_core.retail.series import PLAN_MARGIN, Series, level_days, warm_up_days
 from deepglo_core.retail.siblings import GroupSignals, GroupSums
 from deepglo_core.retail.window import LOOKBACK, long_days

@@ -8,6 +8,7 @@ from deepglo_core.data.panel import Panel
 from deepglo_core.errors import ModelError
 from deepglo_core.forecaster import Forecaster, Runtime, Stored
 from deepglo_core.parts.randomness import seeded
+from deepglo_core.parts.rolling import add_up
 from deepglo_core.parts.sampling import sample_panel
 from deepglo_core.parts.schema import Schema
 from deepglo_core.retail.examples import Sampler
@@ -16,7 +17,6 @@ from deepglo_core.retail.factors import Factors
 from deepglo_core.retail.features import Features
 from deepglo_core.retail.hybrid import Hybrid
 from deepglo_core.retail.profile import Profile
-from deepglo_core.retail.rolling import add_up
 from deepglo_core.retail.series import PLAN_MARGIN, Series
 from deepglo_core.retail.siblings import GroupSums
 from deepglo_core.retail.training import train_hybrid

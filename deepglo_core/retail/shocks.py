@@ -19,7 +19,8 @@ LIMIT = 4
 
 def shared_shock(inputs: Inputs, actual: Tensor, counted: Tensor) -> Tensor:
     """(steps,), for examples of one origin: the log of their sales over the global forecast. NaN if few can tell."""
-    weight = counted * (inputs.observed[:, None] >= 7) / (inputs.noise[:, None] ** 2 + 0.02)
+    # Without the unit's share of the variance, one sale of a dormant item would pass for a shock.
+    weight = counted * (inputs.observed[:, None] >= 7) / (inputs.noise[:, None] ** 2 + inputs.unit[:, None] + 0.02)
     expected = (inputs.shared * weight).sum(0) + 1e-6
     miss = (actual.minimum(MAX_RATIO * (inputs.shared + inputs.unit[:, None])) - inputs.shared) * weight
     shock, chance = miss.sum(0) / expected, miss.square().sum(0) / expected**2
