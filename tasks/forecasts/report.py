@@ -13,6 +13,7 @@ from deepglo.tasks.project import Project
 from deepglo.tasks.reports.charts import MUTED, Chart, Line, line_chart
 from deepglo.tasks.reports.pages import write_page
 from deepglo.tasks.reports.wording import counted
+from deepglo.tasks.settings.secrets import redact
 from deepglo.tasks.validation import ValidationReport
 
 
@@ -23,6 +24,7 @@ def write_report(project: Project, draft: Draft) -> None:
         "deepglo.tasks.forecasts",
         "forecast.html",
         draft=draft,
+        source=redact(project.settings.sales.source),
         summary=draft.summary,
         card=card,
         notices=notices(draft.summary, card),

@@ -16,9 +16,8 @@ def test_a_dormant_items_sale_does_not_hide_the_panels_shock():
         shared=torch.where(dormant, 0.0, 1.0)[:, None],
     )
     actual = torch.where(dormant, 50.0 * (torch.arange(256) < 5), 0.8)[:, None]
-    assert shared_shock(inputs, actual, torch.ones(256, 1, dtype=torch.bool)).exp().item() == pytest.approx(
-        0.8, abs=0.01
-    )
+    shock = shared_shock(inputs, actual, torch.ones(256, 1, dtype=torch.bool))
+    assert shock.exp().item() == pytest.approx(0.8, abs=0.01)
 
 
 def test_swapping_takes_out_an_examples_own_shock_and_keeps_the_spread():
