@@ -6,6 +6,7 @@ import queue
 import secrets
 import shutil
 import sqlite3
+import sys
 import tempfile
 import threading
 from contextlib import closing
@@ -29,6 +30,16 @@ os.environ.update(NO_ANALYTICS, PREFECT_HOME=_HOME.name, PREFECT_SERVER_EPHEMERA
 
 def pytest_unconfigure():
     _HOME.cleanup()
+
+
+@pytest.fixture(autouse=True)
+def _settings_restored():
+    """Prefect keeps the settings that it last read, so a test that used another server would pass it to the next."""
+    yield
+    if "prefect" in sys.modules:
+        from prefect.context import refresh_global_settings_context
+
+        refresh_global_settings_context()
 
 
 @pytest.fixture(scope="session")
