@@ -11,6 +11,7 @@ import numpy as np
 from deepglo_core.data.forecast import Forecast
 from deepglo_core.data.history import History
 from deepglo_core.data.panel import Panel
+from deepglo_core.data.spread import Spread
 from deepglo_core.forecaster import Diagnostics, Runtime, Stored, require_horizon
 
 SEASONS_READ = 8
@@ -49,7 +50,7 @@ class SeasonalNaive:
         mean = np.where(np.isnan(last), level, last)[:, steps % self.season]
         spread = np.sqrt(_observed_mean(np.diff(newest_first, axis=1) ** 2) * (steps // self.season + 1))
         quantiles = mean[..., None] + spread[..., None] * np.array([NormalDist().inv_cdf(level) for level in levels])
-        return Forecast.of(panel, levels, mean, quantiles, self.name)
+        return Forecast.of(panel, levels, mean, quantiles, self.name, Spread.usual(spread))
 
     def diagnostics(self) -> Diagnostics:
         return Diagnostics(curves={})

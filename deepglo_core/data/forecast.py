@@ -1,13 +1,14 @@
 """A forecast of some series, as arrays and as a table."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from deepglo_core.data.panel import Floats, Panel
+from deepglo_core.data.spread import Spread
 
 
 def quantile_column(level: float) -> str:
@@ -28,12 +29,20 @@ class Forecast:
     """(series, horizon, levels)"""
     method: NDArray[np.str_]
     """(series,): the model's name, or the fallback that stood in for it."""
+    spread: Spread
 
     @classmethod
     def of(
-        cls, panel: Panel, levels: Sequence[float], mean: Floats, quantiles: Floats, method: str | NDArray[np.str_]
+        cls,
+        panel: Panel,
+        levels: Sequence[float],
+        mean: Floats,
+        quantiles: Floats,
+        method: str | NDArray[np.str_],
+        spread: Spread | None = None,
     ) -> "Forecast":
-        """Label a model's output for a panel, and hold it to the bounds above."""
+        """Label a model's output for a panel, and hold it to the bounds above. A point forecast has no `spread`."""
+        spread = spread or Spread.usual(np.zeros_like(mean))
         ahead = slice(panel.history, panel.history + mean.shape[1])
         can_sell = panel.can_sell[:, ahead]
         return cls(
@@ -44,6 +53,7 @@ class Forecast:
             mean=np.where(can_sell, mean.clip(min=0), 0).astype(np.float32),
             quantiles=np.where(can_sell[..., None], np.sort(quantiles.clip(min=0)), 0).astype(np.float32),
             method=np.broadcast_to(method, len(panel)),
+            spread=replace(spread, deviation=np.where(can_sell, spread.deviation, np.float32(0))),
         )
 
     def frame(self) -> pd.DataFrame:

@@ -14,6 +14,7 @@ import torch
 from deepglo_core.data.forecast import Forecast
 from deepglo_core.data.history import History
 from deepglo_core.data.panel import Panel
+from deepglo_core.data.spread import Spread
 from deepglo_core.forecaster import Diagnostics, Runtime, Stored, require_horizon
 from deepglo_core.parts.rolling import add_up, days_since, require_rolled
 from deepglo_core.parts.schema import Schema
@@ -102,7 +103,7 @@ class Hybrid:
             mean[block] = (outputs.mean * inputs.scale[:, None]).cpu()
             observed[block] = inputs.observed.cpu()
         method = np.select([observed == 0, observed < SHORT_HISTORY], ["no_history", "short_history"], self.name)
-        return Forecast.of(panel, levels, mean, quantiles, method)
+        return Forecast.of(panel, levels, mean, quantiles, method, Spread.usual(np.sqrt(mean + (0.2 * mean) ** 2)))
 
     def diagnostics(self) -> Diagnostics:
         shared = self.factors.diagnostics() if self.factors else Diagnostics({})

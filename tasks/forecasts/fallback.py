@@ -25,7 +25,8 @@ def with_fallbacks(forecast: Forecast, panel: Panel) -> Forecast:
     mean, quantiles = forecast.mean.copy(), forecast.quantiles.copy()
     mean[rows], quantiles[rows] = naive.mean, naive.quantiles
     methods = np.where(np.isin(np.arange(len(panel)), rows), FALLBACK, forecast.method)
-    return replace(forecast, mean=mean, quantiles=quantiles, method=methods)
+    spread = forecast.spread.with_rows(rows, naive.spread)
+    return replace(forecast, mean=mean, quantiles=quantiles, method=methods, spread=spread)
 
 
 def _impossible(forecast: Forecast) -> Flags:

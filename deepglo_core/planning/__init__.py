@@ -1,0 +1,1 @@
+"""What a planner orders from: sums over days and series, overrides, and the reasons for a forecast."""

@@ -1,0 +1,50 @@
+"""Demand over the next so many days. Means add up, but quantiles depend on how long an error persists."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from deepglo_core.data.forecast import Forecast
+from deepglo_core.data.panel import Floats
+from deepglo_core.planning.moments import gamma_skew, skewed_quantiles
+
+FADE = 0.75
+"""What is left, after each further day, of the correlation that near days have."""
+
+
+@dataclass(frozen=True)
+class RunningDemand:
+    """The sum from the first day through each later one."""
+
+    mean: NDArray[np.float64]
+    """(series, days)"""
+    quantiles: Floats
+    """(series, days, levels)"""
+
+
+def running_demand(forecast: Forecast, days: int) -> RunningDemand:
+    """For every lead time up to `days`. A longer one never has a lower quantile, and the first is the daily forecast."""
+    spread, daily = forecast.spread, torch.tensor(forecast.quantiles[:, :days])
+    mean, deviation = torch.tensor(forecast.mean[:, :days]), torch.tensor(spread.deviation[:, :days])
+    size = torch.maximum(mean, deviation).amax(1, keepdim=True).clamp(min=1e-30)  # so that no square overflows
+    quantiles = running_quantiles(mean / size, deviation / size, torch.tensor(spread.persistence), forecast.levels)
+    quantiles *= size[..., None]
+    quantiles = quantiles.round().where(torch.tensor(spread.whole)[:, None, None], quantiles).maximum(daily)
+    first_selling = ((mean > 0).cumsum(1) <= 1)[..., None]
+    quantiles = daily.where(first_selling, quantiles).numpy()
+    return RunningDemand(forecast.mean[:, :days].cumsum(1, dtype=np.float64), np.maximum.accumulate(quantiles, 1))
+
+
+def running_quantiles(mean: Tensor, deviation: Tensor, persistence: Tensor, levels: Sequence[float]) -> Tensor:
+    """(series, days, levels), from each day's `mean` and `deviation` (series, days)."""
+    lasting, passing, tail, lean = persistence.split(1, 1)
+    day = torch.arange(mean.shape[1], device=mean.device)
+    nearness = (FADE ** (day - day[:, None] - 1).clamp(0, 64)).triu(1)
+    with_earlier = lasting * (deviation.cumsum(1) - deviation) + passing * (deviation @ nearness)
+    total, variance = mean.cumsum(1), (deviation * (deviation + 2 * with_earlier)).cumsum(1)
+    spread = (variance + 1e-20).sqrt() * (total > 0)
+    return skewed_quantiles(total, spread, tail * gamma_skew(total, spread).clamp(max=100) + lean, levels)
