@@ -10,7 +10,6 @@ Finished runs are kept in `--results`, so a stopped benchmark resumes. Delete th
 import argparse
 import json
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -24,9 +23,9 @@ from typing import Any
 
 import pandas as pd
 import tomli_w
+from results_doc import DOCS, rewrite, table
 
 HERE = Path(__file__).resolve().parent
-DOC = HERE.parent / "docs" / "benchmarks.md"
 TASKS = ("rossmann", "m5", "m5_foods", "online_retail", "freshretail", "wiki")
 LARGE_TASKS = ("m5", "freshretail")
 PEER_NAMES = {"lightgbm": "LightGBM", "nhits": "NHITS", "chronos2": "Chronos-2", "ets": "AutoETS"}
@@ -103,11 +102,6 @@ class Benchmark:
         if task == "m5":
             rows[0]["wrmsse"] = float(output_of(self.peer_python, self.bench / "wrmsse.py", forecasts))
         return rows
-
-
-def table(rows: list[Row]) -> str:
-    lines = [list(rows[0]), ["---"] * len(rows[0]), *(row.values() for row in rows)]
-    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
 
 
 def tables(runs: pd.DataFrame, recorded: pd.DataFrame) -> str:
@@ -191,9 +185,7 @@ def main() -> None:
     ]
     rows += [row for t in options.tasks for row in benchmark.kept(f"{t}-lightgbm", partial(benchmark.lightgbm, t))]
     if set(options.tasks) == set(TASKS):
-        text = tables(pd.DataFrame(rows), benchmark.recorded_peers())
-        between_marks = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- /results -->)", re.DOTALL)
-        DOC.write_text(between_marks.sub(text, DOC.read_text("utf-8")), "utf-8")
+        rewrite(DOCS / "benchmarks.md", tables(pd.DataFrame(rows), benchmark.recorded_peers()))
 
 
 if __name__ == "__main__":

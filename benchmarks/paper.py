@@ -6,7 +6,6 @@ The folder holds `wiki`, `rossmann` and `pemsd7m`, each with a `sales.parquet` o
 """
 
 import argparse
-import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -14,6 +13,7 @@ from pathlib import Path
 
 import pandas as pd
 import torch
+from results_doc import DOCS, rewrite, table
 
 from deepglo_core.data.frames import history_from_frame
 from deepglo_core.data.history import History
@@ -27,7 +27,6 @@ from deepglo_core.paper import fit_paper
 from deepglo_core.paper.options import PaperOptions
 from deepglo_core.settings import ModelSettings, Roles
 
-DOC = Path(__file__).parents[1] / "docs" / "paper.md"
 MODELS = ("paper_global", "trmf", "paper", "paper_local", "paper_plain_init", "dln")
 MEDIAN = (0.5,)
 
@@ -83,17 +82,15 @@ def measure(folder: Path, task: Task, options: PaperOptions) -> Iterator[dict[st
 
 
 def tables(results: pd.DataFrame, options: PaperOptions) -> str:
-    tasks = list(results["task"].unique())
-    lines = ["| Model | Data | " + " | ".join(f"`{task}`" for task in tasks) + " |", "| --- " * (2 + len(tasks)) + "|"]
-    best = results.groupby("task")["wape"].min()
-    for (model, data), rows in results.groupby(["model", "data"]):
-        cells = [
-            (f"**{wape:.3f}**" if wape == best[task] else f"{wape:.3f}") + f" / {mape:.3f} / {smape:.3f}"
-            for task, wape, mape, smape in rows[["task", "wape", "mape", "smape"]].to_numpy()
-        ]
-        lines.append(f"| `{model}` | {data} | " + " | ".join(cells) + " |")
+    best, rows = results.groupby("task")["wape"].min(), []
+    for (model, data), scores in results.groupby(["model", "data"]):
+        cells = {
+            f"`{task}`": (f"**{wape:.3f}**" if wape == best[task] else f"{wape:.3f}") + f" / {mape:.3f} / {smape:.3f}"
+            for task, wape, mape, smape in scores[["task", "wape", "mape", "smape"]].to_numpy()
+        }
+        rows.append({"Model": f"`{model}`", "Data": data, **cells})
     sizes = ", ".join(f"`{name}` {value:g}" for name, value in options.model_dump(exclude={"normalise"}).items())
-    return "\n".join([*lines, "", f"Run with {sizes}, in {time.process_time() / 60:.0f} CPU-minutes on one thread."])
+    return f"{table(rows)}\n\nRun with {sizes}, in {time.process_time() / 60:.0f} CPU-minutes on one thread."
 
 
 def main() -> None:
@@ -110,8 +107,7 @@ def main() -> None:
     torch.set_num_threads(1)
     options = PaperOptions(**arguments)
     results = pd.DataFrame([row for name, task in TASKS.items() for row in measure(data / name, task, options)])
-    between_marks = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- /results -->)", re.DOTALL)
-    DOC.write_text(between_marks.sub(tables(results, options) + "\n", DOC.read_text("utf-8")), "utf-8")
+    rewrite(DOCS / "paper.md", tables(results, options))
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ python benchmarks/soak.py DATA_FOLDER [--nights 60]
 
 The folder holds `rossmann/sales.parquet` and `rossmann/series.parquet`. The server, flows and kills are real. The
 clock is simulated, and each run is forked from a process that has done the imports, which are therefore not timed.
+A soak of the default length that finds no problem rewrites the table of costs in docs/operations.md.
 """
 
 import argparse
@@ -29,6 +30,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
+from results_doc import DOCS, rewrite, table
 
 from deepglo.deployments.server import prefect_session
 from deepglo.deployments.server.local import NO_ANALYTICS, local_server
@@ -38,7 +40,7 @@ from deepglo.tasks.project import Project
 from deepglo.tasks.store import SalesStore
 from deepglo_core.data.panel import stack_panels
 
-HORIZON, REGIONS, ZONE = 28, 3, ZoneInfo("Europe/Berlin")
+NIGHTS, HORIZON, REGIONS, ZONE = 60, 28, 3, ZoneInfo("Europe/Berlin")
 KNOWN = ["open", "promo", "school_holiday"]
 SETTINGS = f"""
 [sales]
@@ -231,21 +233,33 @@ def check_the_end(feed: Feed) -> list[str]:
     return problems
 
 
-def summarise(log: pd.DataFrame) -> list[str]:
-    nights = log.iloc[1:]
-    print("Events:", nights.event.value_counts().to_dict(), "Kills that landed:", nights.killed.sum())
-    third = (nights.index - 1) * 3 // len(nights)
-    thirds = nights[nights.plain].groupby(third[nights.plain])[["wall", "cpu", "peak_mb"]]
-    medians = thirds.median().assign(nights=thirds.size())
-    print("Medians of ordinary nights, by third:", medians.round(2), sep="\n")
-    growth = medians.cpu.iloc[-1] / medians.cpu.iloc[0]
-    return [f"a night's CPU time grew {growth:.2f} times"] if growth > 1.25 else []
+def costs_by_third(nights: pd.DataFrame) -> pd.DataFrame:
+    """The median cost of the ordinary nights in each third of the soak."""
+    third = pd.Series((nights.index - 1) * 3 // len(nights), nights.index)
+    span = nights.index.to_series().groupby(third).agg(["min", "max"])
+    plain = nights[nights.plain].groupby(third)[["wall", "cpu", "peak_mb"]]
+    return plain.median().assign(counted=plain.size(), start=span["min"], end=span["max"])
+
+
+def cost_table(costs: pd.DataFrame) -> str:
+    return table(
+        [
+            {
+                "Nights": f"{third.start} to {third.end}",
+                "Counted": third.counted,
+                "Median CPU seconds": f"{third.cpu:.1f}",
+                "Median wall seconds": f"{third.wall:.0f}",
+                "Median peak memory": f"{third.peak_mb:,.0f} MiB",
+            }
+            for third in costs.itertuples()
+        ]
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--nights", type=int, default=60, help="after the first, which trains")
+    parser.add_argument("--nights", type=int, default=NIGHTS, help="after the first, which trains")
     parser.add_argument("--keep", type=Path, help="a new folder in which to leave the project")
     options = parser.parse_args()
     FORKS.set_forkserver_preload(["deepglo.flows.nightly", "great_expectations"])
@@ -271,7 +285,15 @@ def main() -> None:
                     return client.create_flow_run_from_deployment(deployment, state=state).id
 
                 log, problems = soak(feed, schedule, np.random.default_rng(0))
-        problems += check_the_end(feed) + summarise(log)
+        problems += check_the_end(feed)
+    nights = log.iloc[1:]
+    print("Events:", nights.event.value_counts().to_dict(), "Kills that landed:", nights.killed.sum())
+    costs = costs_by_third(nights)
+    print(text := cost_table(costs))
+    if (growth := costs.cpu.iloc[-1] / costs.cpu.iloc[0]) > 1.25:
+        problems.append(f"a night's CPU time grew {growth:.2f} times")
+    if options.nights == NIGHTS and not problems:
+        rewrite(DOCS / "operations.md", text, "soak")
     sys.exit("\n".join(problems) or None)
 
 
