@@ -33,7 +33,7 @@ def lay_out_plan(plan: pd.DataFrame, series: pd.DataFrame, cells: Cells) -> None
 
 def _match(plan: pd.DataFrame, series: pd.DataFrame) -> Iterator[tuple[Ints, Ints]]:
     """Pairs of positions in `plan` and in `series`, in the plan's order: one batch for each scope, widest first."""
-    for on, chosen in _scopes(plan, series):
+    for on, chosen in scopes_named(plan, series):
         rules = plan[on].astype(str).assign(__rule=np.arange(len(plan)), __any=0)[chosen]
         pairs = rules.merge(series[on].assign(__row=np.arange(len(series)), __any=0), on=[*on, "__any"])
         yield pairs["__rule"].to_numpy(), pairs["__row"].to_numpy()
@@ -42,14 +42,25 @@ def _match(plan: pd.DataFrame, series: pd.DataFrame) -> Iterator[tuple[Ints, Int
 def match_nothing(plan: pd.DataFrame, series: pd.DataFrame) -> Flags:
     """The rows of a plan that apply to no series."""
     unmatched = np.zeros(len(plan), dtype=bool)
-    for on, chosen in _scopes(plan, series):
+    for on, chosen in scopes_named(plan, series):
         if on:
-            wanted, present = (pd.util.hash_pandas_object(table[on], index=False) for table in (plan[chosen], series))
-            unmatched[chosen] = ~wanted.isin(present)
+            unmatched[chosen] = ~among(plan.loc[chosen, on], series, on)
     return unmatched
 
 
-def _scopes(plan: pd.DataFrame, series: pd.DataFrame) -> Iterator[tuple[list[str], Flags]]:
+def among(table: pd.DataFrame, others: pd.DataFrame, columns: Sequence[str]) -> Flags:
+    """The rows of `table` whose values in some text columns a row of `others` has too."""
+    return pd.Index(row_hashes(table, columns)).isin(row_hashes(others, columns))
+
+
+def row_hashes(table: pd.DataFrame, columns: Sequence[str]) -> Ints:
+    """Equal for rows with the same text in `columns`, and so for all rows if there are none."""
+    if not columns:
+        return np.zeros(len(table), np.int64)
+    return pd.util.hash_pandas_object(table[list(columns)], index=False).to_numpy().view(np.int64)
+
+
+def scopes_named(plan: pd.DataFrame, series: pd.DataFrame) -> Iterator[tuple[list[str], Flags]]:
     """Each set of keys and attributes that rows name, fewest first, and the rows that name it."""
     scopes = [column for column in plan.columns if column in series and not pd.api.types.is_numeric_dtype(plan[column])]
     given = (plan[scopes] != "").to_numpy(bool) @ (1 << np.arange(len(scopes)))

@@ -11,7 +11,7 @@ from deepglo.tasks.settings.forecasting import ComputeSettings, ForecastSettings
 from deepglo.tasks.settings.messages import explain
 from deepglo.tasks.settings.schedule import AlertSettings, ScheduleSettings
 from deepglo.tasks.settings.section import Section
-from deepglo.tasks.settings.sources import CalendarSettings, SalesSettings, TableSettings
+from deepglo.tasks.settings.sources import AttributeSettings, CalendarSettings, SalesSettings, TableSettings
 from deepglo.tasks.settings.validation import ValidationSettings
 from deepglo_core.settings import ModelSettings
 
@@ -22,8 +22,9 @@ UNANSWERED = "?"
 
 class Settings(Section):
     sales: SalesSettings
-    attributes: TableSettings | None = None
+    attributes: AttributeSettings | None = None
     plan: TableSettings | None = None
+    overrides: TableSettings | None = None
     calendar: CalendarSettings = CalendarSettings()
     validation: ValidationSettings = ValidationSettings()
     forecast: ForecastSettings = ForecastSettings()

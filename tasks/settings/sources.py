@@ -15,6 +15,7 @@ from deepglo.tasks.settings.section import Section
 from deepglo_core.settings import Roles
 
 DateOrder = Literal["day-first", "month-first", "year-first"]
+NewItemPolicy = Literal["few", "all", "none"]
 Names = Annotated[tuple[str, ...], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)]
 
 OUTPUT_COLUMN = re.compile(
@@ -51,9 +52,13 @@ class SourceSettings(Section):
 
 
 class TableSettings(SourceSettings):
-    """The attributes or the plan."""
+    """The attributes, the plan or the overrides."""
 
     columns: Names | None = None
+
+
+class AttributeSettings(TableSettings):
+    new_items: NewItemPolicy = "few"
 
 
 class SalesSettings(SourceSettings):

@@ -3,10 +3,13 @@
 from bisect import bisect_left
 from datetime import date
 
+import pandas as pd
+
 from deepglo.tasks.project import Project
 from deepglo.tasks.store.commit import COMMIT_FILE, Commit
 from deepglo.tasks.store.grid import date_of, day_of
 from deepglo.tasks.store.history import StoredHistory, default_as_of
+from deepglo.tasks.store.overrides import read_overrides
 from deepglo.tasks.store.snapshot import Snapshot, commit_folder
 from deepglo_core.errors import DataError
 
@@ -33,6 +36,9 @@ class SalesStore:
 
     def history(self, as_of: date, commit: int | None = None) -> StoredHistory:
         return StoredHistory.of(self.snapshot(commit), as_of)
+
+    def overrides(self, commit: int | None, as_of: date) -> pd.DataFrame | None:
+        return read_overrides(self.snapshot(commit), as_of)
 
     def default_as_of(self, today: date) -> date:
         as_of = default_as_of(self.snapshot(), today)
