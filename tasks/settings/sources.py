@@ -31,6 +31,7 @@ class SourceSettings(Section):
     separator: str | None = None
     sheet: str | None = None
     decimal: Literal[".", ","] | None = None
+    ambiguous_numbers: Literal["1.234", "1,234"] | None = None
     date_order: DateOrder | None = None
     date_format: str | None = Field(default=None, pattern="%")
 
