@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test pytest lint
 
 demo: .venv/installed
 	$(BIN)/deepglo demo
 
-test: lint
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
+test: lint pytest
+
+# tests/conftest.py puts the longest files first.
+pytest: .venv/installed
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile --no-loadscope-reorder --durations=15
 
 lint: .venv/installed .typing
 	$(BIN)/ruff check .
@@ -17,7 +20,7 @@ lint: .venv/installed .typing
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
+	$(BIN)/pip install --quiet $(PIP_FLAGS) -c constraints.txt -e '.[dev]'
 	touch $@
 
 # mypy cannot follow an editable install, so it reads the packages through links.

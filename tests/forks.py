@@ -1,5 +1,6 @@
 """Runs in processes of their own, which a test can kill. They fork from one that has done the slow imports."""
 
+import gc
 import multiprocessing
 import os
 import re
@@ -38,6 +39,7 @@ class Fork:
 def _run(flow, folder, watch, environment, tell):
     from deepglo.deployments.server import catalogue
 
+    gc.freeze()  # A collection would copy every page that the fork shares.
     os.environ.clear()
     os.environ.update(environment)
     try:
