@@ -52,7 +52,8 @@ def propose(source: str, root: Path, hints: Hints, query: str | None = None) -> 
     quantities = sample.date_headers or provisional.products or filter(None, [layout.get("demand")])
     numbers = [sample.cells.written(str(name)) for name in (*quantities, *kinds)]
     head = sample.header.head
-    sheets = Question("several sheets have the same columns", tuple(sample.rival_sheets))
+    one_sheet = "several sheets have such a table, and only one is read unless you save each as a file of its own"
+    sheets = Question(one_sheet, tuple(sample.rival_sheets))
     sales = {
         "source": source,
         "query": query,
@@ -96,7 +97,7 @@ def _sample(source: str, root: Path, hints: Hints, query: str | None) -> Sample:
     settings = SourceSettings(source=source, query=query)
     deliveries = list_deliveries(settings, root)
     if not deliveries:
-        raise DataError(f"There is no sales file at {redact(source)}. CSV, TSV, Parquet and xlsx files are read.")
+        raise DataError(f"There is no sales file at {redact(source)}, such as a .csv, .parquet or .xlsx.")
     return take_sample(deliveries, settings, hints.named)
 
 

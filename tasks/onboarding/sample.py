@@ -19,6 +19,7 @@ from deepglo.tasks.sources.files import open_unpacked
 from deepglo.tasks.sources.formats import is_text_file, read_cells
 from deepglo.tasks.sources.header import fold, name_the_corner
 from deepglo.tasks.sources.rows import Delivery
+from deepglo.tasks.sources.sheets import sheets_like
 from deepglo.tasks.sources.text import as_text, tidy
 from deepglo_core.errors import DataError
 
@@ -37,7 +38,7 @@ class Sample:
     encoding: str | None
     header: Header
     rival_sheets: list[str]
-    """The sheets with the same header, if there are several."""
+    """The sheets with such a table, if there are several."""
     date_headers: list[str]
     """Empty unless dates are columns."""
     cells: Cells
@@ -141,8 +142,8 @@ class _HeaderFinder:
                 f"{self.delivery.name} has no row of column names near its top. Add one, such as: date,store,item,units"
             )
         cells = [tidy(cell) for cell in name_the_corner(head.rows[row])]
-        sheets = [other.sheet for other in heads if other.sheet and head.rows[row] in other.rows]
-        self.rival_sheets = sheets if len(sheets) > 1 else []
+        alike = sheets_like(head, row, heads)
+        self.rival_sheets = [str(head.sheet), *alike] if alike else []
         positions = {name: position for position, name in reversed(list(enumerate(cells))) if name}
         self.header = Header(head, row, dict(reversed(positions.items())))
         return self.header

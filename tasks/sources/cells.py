@@ -44,6 +44,8 @@ class Cells:
     separator: str | None = None
     typed: dict[str, NDArray[np.bool_]] = field(default_factory=dict)
     """In a workbook's columns, the cells that hold real numbers. These are spelled with a point in any country."""
+    left_out: str | None = None
+    """A part of the file that looks like more rows and is not read, in words for the user. On its first run only."""
 
     def written(self, name: str) -> pa.Array:
         """A column without those cells, which leaves the ones that a decimal mark applies to."""

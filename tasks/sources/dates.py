@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from deepglo.tasks.settings.sources import DateOrder
+from deepglo.tasks.sources.months import LANGUAGES, in_english
 from deepglo.tasks.sources.text import as_text, distinct
 
 Moments = NDArray[np.datetime64]
@@ -23,8 +24,10 @@ _CLOCK = r"(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::\d\d(?:[.,]\d+)?)? ?(?P<half>[a
 _ZONE = r"(?P<zone>z|utc|gmt|(?:utc|gmt)?(?P<sign>[+-])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?"
 _DATE_AND_TIME = rf"(?is)^(?P<day>.*?)(?:(?:t|,? +|^){_CLOCK} ?{_ZONE})?$"
 _WEEKDAY = re.compile(r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ")
-_WORDS = re.compile(r"(\d+)(?:st|nd|rd|th)?|(sep)t\b|([a-z]+)|[ ./,年月日-]|(.)", re.IGNORECASE | re.DOTALL)
-_MONTH_NAMES = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %b %d", "%d %b %y", "%d %B %y", "%b %d %y")
+_WORDS = re.compile(r"(?is)(\d+)(?:st|nd|rd|th|er)?|[ ./,年月日-]|\bde\b|([^\W\d_]+)|(.)")
+_MONTH_NAMES = ("%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y")
+NAMED_MONTH = re.compile(r"\d\d?[ ./-]+[^\W\d_]{3,}[ ./,-]+(\d\d|\d{4})\b.*")
+"""What looks like a date with its month in words, in any language."""
 _BY_ORDER: dict[DateOrder | None, tuple[str, ...]] = {
     None: (),
     "day-first": ("%d %m %Y", "%d %m %y"),
@@ -42,7 +45,8 @@ class DateStyle:
     def expected(self, text: str) -> str:
         fits = [order for order in get_args(DateOrder) if not np.isnat(DateStyle(order).parse(text))]
         if not fits:
-            return "a date"
+            languages = f" (names of months are read in {', '.join(LANGUAGES)})"
+            return "a date" + languages * bool(NAMED_MONTH.fullmatch(text))
         if self.order:
             return f"a {self.order} date, as the setting `date_order` says"
         return "a date (set " + " or ".join(f'`date_order = "{order}"`' for order in fits) + " to read this one)"
@@ -153,7 +157,7 @@ def _parse_day(text: str, style: DateStyle) -> datetime | None:
         return datetime.fromtimestamp(int(text[:10]), UTC)
     if compact := re.fullmatch(r"(\d{4})(\d\d)(\d\d)", text):
         text = " ".join(compact.groups())
-    words = " ".join(filter(None, map("".join, _WORDS.findall(_WEEKDAY.sub("", text)))))
+    words = " ".join(in_english(word) for word in map("".join, _WORDS.findall(_WEEKDAY.sub("", text))) if word)
     # No country writes month.day.year.
     order = style.order or ("day-first" if re.fullmatch(r"\d\d?\.\d\d?\.\d{4}", text) else None)
     for spelling in ("%Y %m %d", *_BY_ORDER[order], *_MONTH_NAMES):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from deepglo.tasks.settings.messages import nearest
 from deepglo.tasks.sources.cells import Head, Header
+from deepglo.tasks.sources.sheets import sheets_like
 from deepglo.tasks.sources.text import tidy
 from deepglo_core.errors import DataError
 
@@ -31,12 +32,13 @@ class Wanted:
         found = [(head, row) for head in heads if (row := self._header_row(head)) is not None]
         if not found:
             raise DataError(self._complaint(heads))
-        if sheets := [head.sheet for head, _ in found if head.sheet and len(found) > 1]:
-            raise DataError(
-                f"{self.delivery} has these columns on several sheets: {', '.join(sheets)}. "
-                "Set `sheet` to the one to read, or save each as a file of its own."
-            )
         head, row = found[0]
+        sheets = dict.fromkeys([*(other.sheet for other, _ in found if other.sheet), *sheets_like(head, row, heads)])
+        if len(sheets) > 1:
+            raise DataError(
+                f"{self.delivery} has such a table on several sheets: {', '.join(sheets)}. "
+                "Set `sheet` to the one to read, or save each as a file of its own to have them all read."
+            )
         positions = self._positions(head.rows[row])
         for name, places in positions.items():
             if len(places) > 1:

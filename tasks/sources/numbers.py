@@ -42,6 +42,13 @@ class NumberStyle:
     """Whether the file may come from a country with the other mark, so that "1.234" cannot be read either."""
     flags: bool = False
     """Whether yes and no are 1 and 0."""
+    unproven: str = ""
+    """The marks with which such a number is not read, because nothing shows that `decimal` holds for this file."""
+
+    @property
+    def distrusted(self) -> str:
+        """The marks with which a number that reads both ways is not read."""
+        return ".," if self.doubtful else self.unproven if self.decimal else ","
 
     def parse(self, text: str) -> float | None:
         """NaN if the text is blank, None if it is no number."""
@@ -52,7 +59,7 @@ class NumberStyle:
             return FLAGS[text]
         scale = 100.0 if text.endswith("%") else 1.0
         text = bare_number(text)
-        if _AMBIGUOUS.fullmatch(text) and (self.doubtful or (self.decimal is None and "," in text)):
+        if _AMBIGUOUS.fullmatch(text) and any(mark in text for mark in self.distrusted):
             return None
         mark = self.decimal or "."
         if not (spelling := _SPELLING[mark].fullmatch(text)):
@@ -67,11 +74,23 @@ class NumberStyle:
         fits = [mark for mark in ".," if NumberStyle(mark).parse(text) is not None]
         if not fits:
             return "a number"
+        if self.decimal in fits and not self.doubtful:
+            return (
+                "a number with one meaning, as no other in this file shows its decimal mark (if that is still "
+                f'"{self.decimal}", set `ambiguous_numbers = "{ambiguous_spelling(text)}"`)'
+            )
         if self.decimal in fits:
             return "a number with one meaning, as the rest of this file does not fit the `decimal` or `separator` set"
         if self.decimal:
             return f'a number with "{self.decimal}" as its decimal mark, as the setting `decimal` says'
-        return "a number (set " + " or ".join(f'`decimal = "{mark}"`' for mark in fits) + " to read this one)"
+        choices = " or ".join(f'`decimal = "{mark}"`' for mark in fits)
+        also = f', and `ambiguous_numbers = "{ambiguous_spelling(text)}"`,' if len(fits) > 1 else ""
+        return f"a number (set {choices}{also} to read this one)"
+
+
+def ambiguous_spelling(text: str) -> str:
+    """The value of the setting `ambiguous_numbers` that stands for a number that reads both ways."""
+    return "1,234" if "," in bare_number(text) else "1.234"
 
 
 def bare_number(text: str) -> str:
@@ -123,7 +142,7 @@ def read_numbers(column: pa.Array, style: NumberStyle) -> tuple[NDArray[np.float
         style = NumberStyle(".", flags=style.flags)
     codes, values = distinct(column)
     text = as_text(values)
-    takes_point = style.decimal != "," and not style.doubtful
+    takes_point = style.decimal != "," and "." not in style.distrusted
     plain = pc.match_substring_regex(text, _PLAIN_WITH_POINT if takes_point else _PLAIN)
     numbers = np.array(pc.if_else(plain, text, None).cast(pa.float64()).to_numpy(zero_copy_only=False))
     rest = np.flatnonzero(np.isnan(numbers))

@@ -1,27 +1,39 @@
-"""One module for each format. Its `read(delivery, source, find_header)` yields `Cells`."""
+"""One module for each format. A module here that has `SUFFIXES` and `read` is a file format, with no more to do."""
 
+import pkgutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import cache
+from importlib import import_module
 
 from deepglo.tasks.settings.sources import OUTPUT_COLUMN, SourceSettings
 from deepglo.tasks.sources.cells import Cells, FindHeader, Head, Header
 from deepglo.tasks.sources.files import suffixes
-from deepglo.tasks.sources.formats import delimited, parquet, workbook
+from deepglo.tasks.sources.formats import delimited
 from deepglo.tasks.sources.rows import Delivery
 
 Reader = Callable[[Delivery, SourceSettings, FindHeader], Iterator[Cells]]
-READERS: dict[str, Reader] = {
-    suffix: module.read for module in (delimited, parquet, workbook) for suffix in module.SUFFIXES
-}
+
+
+@cache
+def readers() -> dict[str, Reader]:
+    """Each file format's reader, by suffix."""
+    names = [found.name for found in pkgutil.iter_modules(__path__) if found.name != "database"]
+    modules = [import_module(f"{__name__}.{name}") for name in names]
+    return {suffix: module.read for module in modules for suffix in getattr(module, "SUFFIXES", ())}
 
 
 def is_data_file(name: str) -> bool:
     """Whether a file in a folder is taken for data. A file named outright may have any suffix."""
-    return suffixes(name)[0] in READERS
+    return suffixes(name)[0] in readers()
 
 
 def is_text_file(name: str) -> bool:
-    return READERS.get(suffixes(name)[0], delimited.read) is delimited.read
+    return _reader_of(name) is delimited.read
+
+
+def _reader_of(name: str) -> Reader:
+    return readers().get(suffixes(name)[0], delimited.read)
 
 
 def read_cells(delivery: Delivery, source: SourceSettings, find_header: FindHeader) -> Iterator[Cells]:
@@ -48,4 +60,4 @@ def _read_file(delivery: Delivery, source: SourceSettings, find_header: FindHead
         return find_header(heads)
 
     with suppress(_IsForecast):
-        yield from READERS.get(suffixes(delivery.location)[0], delimited.read)(delivery, source, unless_a_forecast)
+        yield from _reader_of(delivery.location)(delivery, source, unless_a_forecast)

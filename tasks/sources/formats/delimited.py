@@ -3,7 +3,7 @@
 import csv
 import io
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -17,6 +17,7 @@ import pyarrow.csv
 from deepglo.tasks.settings.sources import SourceSettings
 from deepglo.tasks.sources import limits
 from deepglo.tasks.sources.cells import Cells, FindHeader, Head, Header, check_width
+from deepglo.tasks.sources.code_pages import refuse_utf8
 from deepglo.tasks.sources.files import open_unpacked
 from deepglo.tasks.sources.rows import Delivery
 from deepglo_core.errors import DataError
@@ -41,7 +42,7 @@ def _read_text(name: str, text: IO[str], source: SourceSettings, find_header: Fi
     top = list(islice(_lines(name, text), limits.HEADER_WITHIN_ROWS))
     if not any(line.strip() for line in top):
         return
-    _check_accents(name, source.encoding, top[:1])
+    refuse_utf8(name, source.encoding, top[:1])
     # The settings' separator comes first. Another is taken only if it alone splits out the columns that they name.
     splits = {mark: _split(name, top, mark) for mark in (source.separator or "") + SEPARATORS}
     header = find_header([Head([cells for _, cells in rows], separator=mark) for mark, rows in splits.items()])
@@ -55,29 +56,12 @@ def _read_text(name: str, text: IO[str], source: SourceSettings, find_header: Fi
         pending = ""
         cells, count = table.read_regular(block, line) or table.read_irregular(block, line, _lines(name, text))
         line += count
-        _check_accents(name, source.encoding, chain.from_iterable(map(_accented, cells.columns.values())))
+        refuse_utf8(name, source.encoding, chain.from_iterable(map(_accented, cells.columns.values())))
         yield cells
 
 
 def _accented(column: pa.Array) -> list[str]:
     return list(column.filter(pc.invert(pc.string_is_ascii(column))).unique().to_pylist())
-
-
-def _check_accents(name: str, encoding: str, values: Iterable[str]) -> None:
-    """A code page reads any bytes without an error, so "Café" saved as UTF-8 would become a new series, "CafÃ©"."""
-    if encoding.startswith("utf"):
-        return
-    try:
-        meant = {found: found.encode(encoding).decode("utf-8-sig") for found in values}
-    except UnicodeError:
-        return
-    for found, text in meant.items():
-        # "NESCAFÉ®" is valid UTF-8 by chance, but for a letter that this source could never have held.
-        if len(text) < len(found) and text.encode(encoding, "replace").decode(encoding) == text:
-            raise DataError(
-                f'{name} was saved as UTF-8, but `encoding` is "{encoding}", which reads "{text.strip()[:60]}" as '
-                f'"{found.strip()[:60]}". Save it as {encoding}, or set `encoding = "utf-8"` if the export has changed.'
-            )
 
 
 def _lines(name: str, text: IO[str]) -> Iterator[str]:

@@ -16,6 +16,7 @@ from deepglo.tasks.sources.cells import Cells, FindHeader, Head
 from deepglo.tasks.sources.files import damaged, open_unpacked
 from deepglo.tasks.sources.formats.workbook_size import check_size
 from deepglo.tasks.sources.rows import Delivery
+from deepglo.tasks.sources.sheets import sheets_like
 from deepglo.tasks.sources.text import spell_number
 from deepglo_core.errors import DataError
 
@@ -34,18 +35,21 @@ def read(delivery: Delivery, source: SourceSettings, find_header: FindHeader) ->
     contents.seek(0)
     try:
         book = CalamineWorkbook.from_filelike(contents)
+        wanted = _sheets_to_read(delivery.name, book, source.sheet)
         heads, sheet = [], None
-        for name in _sheet_names(delivery.name, book, source.sheet):
+        for name in (one.name for one in book.sheets_metadata if one.typ == SheetTypeEnum.WorkSheet):
             sheet = book.get_sheet_by_name(name, load_merged_cells=False)
             top = islice(_rows(sheet), limits.HEADER_WITHIN_ROWS)
             heads.append(Head([list(map(_spell, row)) for _, row in top], sheet=name))
-        if not any(head.rows for head in heads):
+        if not (candidates := [head for head in heads if head.rows and head.sheet in wanted]):
             return
-        header = find_header(heads)
+        header = find_header(candidates)
         if sheet is None or sheet.name != header.head.sheet:
             sheet = book.get_sheet_by_name(str(header.head.sheet), load_merged_cells=False)
     except CalamineError as error:
         raise damaged(delivery, error) from None
+    alike = ", ".join(sheets_like(header.head, header.row, heads))
+    left_out = f"only the sheet {sheet.name} is read, and such a table is also on: {alike}" if alike else None
     rows = islice(_rows(sheet), header.row + 1, None)
     while run := list(islice(rows, limits.rows_per_chunk(sheet.width, _CELLS_PER_CHUNK))):
         columns, typed = {}, {}
@@ -53,13 +57,13 @@ def read(delivery: Delivery, source: SourceSettings, find_header: FindHeader) ->
             cells = [row[position] for _, row in run]
             columns[name] = pa.array(map(_spell, cells), pa.string())
             typed[name] = np.array([isinstance(cell, float) for cell in cells])
-        yield Cells(np.array([number for number, _ in run], dtype=np.int64), columns, typed=typed)
+        yield Cells(np.array([number for number, _ in run], dtype=np.int64), columns, typed=typed, left_out=left_out)
+        left_out = None
 
 
-def _sheet_names(name: str, book: CalamineWorkbook, chosen: str | None) -> list[str]:
-    sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+def _sheets_to_read(name: str, book: CalamineWorkbook, chosen: str | None) -> list[str]:
     if chosen is None:
-        return [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
+        return [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
     if chosen not in book.sheet_names:
         raise DataError(f'{name} has no sheet "{chosen}".{nearest(chosen, book.sheet_names)} Correct `sheet`.')
     return [chosen]

@@ -19,6 +19,7 @@ def parse(value, order=None, format=None):
     [
         *("2024-09-03", "2024/9/3", "20240903", 20240903, "03.09.2024", "3 Sep 2024", "03-SEP-24", "3 Sept 2024"),
         *("September 3rd, 2024", "Tue, 3 Sep 2024", "2024年9月3日", "45538", 45538.0, date(2024, 9, 3)),
+        *("3. September 2024", "3 sept. 2024", "3 de septiembre de 2024", "03-set-24"),
     ],
 )
 def test_spellings_with_one_meaning_need_no_setting(value):
@@ -39,6 +40,17 @@ def test_times_are_read_beside_the_date(text, clock):
 )
 def test_nothing_is_guessed(text):
     assert parse(text) is None
+
+
+@pytest.mark.parametrize(("text", "month"), [("1. Mär 2024", 3), ("1 mrt 2024", 3), ("1er août 2024", 8)])
+def test_months_are_read_in_other_languages(text, month):
+    assert parse(text) == f"2024-{month:02}-01T00:00"
+
+
+@pytest.mark.parametrize("text", ["1 jui 2024", "1 lipca 2024"])
+def test_a_month_that_is_unknown_or_could_be_two_is_reported_with_the_languages(text):
+    assert parse(text) is None
+    assert "English" in DateStyle().expected(text)
 
 
 def test_a_date_in_the_other_order_is_unreadable_and_never_swapped():

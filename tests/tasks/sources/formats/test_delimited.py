@@ -61,7 +61,10 @@ def test_another_encoding_is_read_only_by_setting(tmp_path, encoding):
 
 @pytest.mark.parametrize(
     ("encoding", "saved_as", "sku"),
-    [("cp1252", "utf-8", "Café"), ("cp1252", "utf-8-sig", "Tea"), ("cp1251", "utf-8", "Чай"), ("gbk", "utf-8", "绿茶")],
+    [
+        *(("cp1252", "utf-8", sku) for sku in ("Café", "Ka\u0308se", "Gdańsk", "PLZEŇ", "Чай", "茶", "😀", "Gəlin")),
+        *(("cp1252", "utf-8-sig", "Tea"), ("cp1251", "utf-8", "Käse"), ("gbk", "utf-8", "绿茶")),
+    ],
 )
 def test_a_file_saved_as_utf8_under_a_code_page_is_refused_rather_than_garbled(tmp_path, encoding, saved_as, sku):
     with pytest.raises(DataError, match=f'sales.csv was saved as UTF-8, but `encoding` is "{encoding}"'):

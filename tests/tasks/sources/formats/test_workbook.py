@@ -3,6 +3,8 @@ from datetime import date, datetime, time
 import openpyxl
 import pytest
 
+from deepglo.tasks.onboarding.layout import Hints
+from deepglo.tasks.onboarding.proposal import propose
 from deepglo.tasks.sources.rows import MINUTE, ROW
 from deepglo_core.errors import DataError
 from tests.reading import read
@@ -51,6 +53,14 @@ def test_two_sheets_of_sales_need_the_setting(tmp_path):
     with pytest.raises(DataError, match=r"North, South. Set `sheet`"):
         read_book(tmp_path, sheets)
     assert read_book(tmp_path, sheets, sheet="South").sales == [("A", "2024-01-01", 2)]
+
+
+@pytest.mark.parametrize("header", [[], [["item", "day", "qty"]]])
+def test_a_table_that_goes_on_under_another_header_or_none_is_not_cut_short_in_silence(tmp_path, header):
+    sheets = {"One": [HEADER, ["A", DAY, 1]], "Two": [*header, ["B", DAY, 2]], "Sums": [["day", "all"], [DAY, 3]]}
+    with pytest.raises(DataError, match=r"One, Two. Set `sheet`"):
+        read_book(tmp_path, sheets)
+    assert propose("sales.xlsx", tmp_path, Hints()).questions["sheet"].choices == ("One", "Two")
 
 
 @pytest.mark.parametrize(("name", "cause"), [("sales.xlsx", "damaged"), ("sales.xls", "Save it as .xlsx")])
