@@ -8,7 +8,6 @@ from deepglo.tasks.settings import UNANSWERED
 from deepglo.tasks.settings.forecasting import ForecastSettings
 from deepglo.tasks.settings.schedule import ScheduleSettings
 
-KEEP_DAYS = 90
 _COMMENT_COLUMN = 36
 _COMMENTS = {
     "source": "a file, folder, glob or URL; each night reads what is new or changed",
@@ -33,6 +32,7 @@ _COMMENTS = {
     "separator": "between the cells",
     "sheet": "the sheet to read",
     "decimal": "the decimal mark",
+    "ambiguous_numbers": "this spelling is usual here; the other would mean a change of mark",
     "date_order": "how 01/02/2025 is read",
     "date_format": "in strptime's notation",
 }
@@ -72,7 +72,7 @@ def render(proposal: Proposal) -> str:
         _line("# train_cron", "0 4 * * 0", "when it trains a challenger to the live model"),
         "",
         "[output]",
-        _line("keep_days", KEEP_DAYS, "older forecasts are deleted; remove this line to keep them all"),
+        _line("# keep_days", 90, "deletes older forecasts; all are kept if not set"),
     ]
     return "\n".join(lines) + "\n"
 

@@ -26,7 +26,7 @@ def folder(tmp_path, monkeypatch):
 def test_a_source_inside_the_project_is_written_relative_to_it_with_a_retention(folder):
     deepglo("init", "shop/data/*.csv", "--project", "shop")
     settings = Project.open(folder).settings
-    assert (settings.sales.source, settings.output.keep_days) == ("data/*.csv", 90)
+    assert (settings.sales.source, settings.output.keep_days) == ("data/*.csv", None)
 
 
 def test_existing_settings_are_replaced_only_by_force(folder):
