@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import html
 import os
+import re
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,6 +19,8 @@ from prefect.logging import get_logger, get_run_logger
 
 from deepglo.tasks.errors import Refused, SettingsError
 from deepglo.tasks.project import Project
+from deepglo.tasks.settings.secrets import redact
+from deepglo.tasks.unwatched import killed_commands
 from deepglo_core.errors import DataError, DeepGLOError
 
 Kind = Literal["failure", "crash", "refusal", "drift"]
@@ -26,6 +29,7 @@ WEBHOOK_VARIABLE = "DEEPGLO_ALERT_WEBHOOK"
 # `serve` sets this for its runs, so that a mistake made later in deepglo.toml still reaches someone.
 LAST_BLOCK_VARIABLE = "DEEPGLO_LAST_ALERT_BLOCK"
 LONGEST_BODY = 3000
+_URL = re.compile(r"://\S+")
 
 
 def alert(project: Project, kind: Kind, title: str, body: str, *, once: str | None = None) -> bool:
@@ -73,6 +77,15 @@ def alert_on_run(flow_run: FlowRun, kind: Kind, ending: str, cause: str | None) 
         alert(project, kind, title, body, once=f"{flow_run.id} {flow_run.run_count}")
 
 
+def alert_on_killed_commands(project: Project) -> list[str]:
+    """Alert on the commands that were killed while no server watched, each once, and return what was said."""
+    killed = killed_commands(project)
+    for mark, notice in killed.items():
+        alert(project, "crash", "a command was killed", notice, once=mark.name)
+        mark.unlink(missing_ok=True)
+    return list(killed.values())
+
+
 def subject(folder: Path, kind: Kind, title: str) -> str:
     return f"[deepglo {folder.name}] {kind}: {title}"
 
@@ -101,6 +114,8 @@ def notification_block(saved_name: str | None) -> NotificationBlock | None:
 
 
 def _send(saved_name: str | None, title: str, body: str) -> bool:
+    # Another library's error may quote a URL with a password in it.
+    body = _URL.sub(lambda url: redact(url[0]), body)
     if len(body) > LONGEST_BODY:
         body = f"{body[:LONGEST_BODY]}… (the run's log has the rest)"
     try:

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Literal
 
 from deepglo.flows import artifacts
+from deepglo.flows.alerts import alert
 from deepglo.flows.intake import Intake
 from deepglo.flows.stages import progress_artifact, qualified, stage
-from deepglo.tasks.backtest.report import write_report
 from deepglo.tasks.models import gate, training
 from deepglo.tasks.models.card import GateResult, ModelCard
 from deepglo.tasks.models.registry import Registry
@@ -84,6 +84,9 @@ def train_through_gate(
 
     done = Training(result, chosen, rejected)
     artifacts.show_gate(result, done.consequence)
+    if rejected and chosen and Registry(project).live_id() == chosen.id:
+        advice = f"{result.reason} {done.consequence} Check the data and the gate's report, then run `deepglo train`."
+        alert(project, "drift", "seasonal naive is live", advice, once=f"stand-in {chosen.id}")
     return done
 
 
@@ -112,6 +115,9 @@ def backtest_challenger(job: Job, intake: Intake, window: gate.Window, challenge
 
 @stage("Backtest report")
 def report_gate(job: Job, result: GateResult) -> Path:
+    # Matplotlib takes a while to import, and most nights train nothing.
+    from deepglo.tasks.backtest.report import write_report
+
     return write_report(job.gate_folder, result.reason)
 
 

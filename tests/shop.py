@@ -102,7 +102,7 @@ def shop(first_night, tmp_path):
 @pytest.fixture
 def undrawn_gate(monkeypatch):
     """Drawing the gate's report is half the cost of a tiny training, and the first night has drawn one."""
-    monkeypatch.setattr("deepglo.flows.training.write_report", lambda folder, decision: folder)
+    monkeypatch.setattr("deepglo.flows.training.report_gate", lambda job, result: job.gate_folder)
 
 
 def recorded(state, last_task):

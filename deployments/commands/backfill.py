@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from deepglo.deployments.terminal import HERE, ProjectOption, date_option, progress_bars
+from deepglo.deployments.running import running_flows
+from deepglo.deployments.terminal import HERE, ProjectOption, date_option
 
 
 def backfill(
@@ -18,11 +19,8 @@ def backfill(
 ) -> None:
     """Publish the forecasts that past nights would have made, from the data and model as they were then."""
     from deepglo.deployments.outcomes import print_backfill
-    from deepglo.deployments.server import prefect_session
-    from deepglo.tasks.project import Project
 
-    opened = Project.open(project)
-    with progress_bars(), prefect_session(opened):
+    with running_flows(project) as opened:
         from deepglo.flows import backfill as flows
 
         done = flows.backfill(str(opened.root), start, end, restated)

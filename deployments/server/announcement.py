@@ -1,6 +1,5 @@
 """How a command finds the project's running `serve`."""
 
-import fcntl
 import json
 import secrets
 import socket
@@ -9,7 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from deepglo.deployments.server.local import Address, ServerError
-from deepglo.tasks.atomic import staged, write_text
+from deepglo.tasks.atomic import staged
+from deepglo.tasks.held import holding, is_held
 
 FORMAT = 1
 ANNOUNCEMENT = "serve.json"
@@ -31,24 +31,15 @@ def stored_password(home: Path) -> str:
 @contextmanager
 def announced(address: Address) -> Iterator[None]:
     """The announcement counts only while it is locked, so one left by a killed `serve` misleads nobody."""
-    path = address.home / ANNOUNCEMENT
-    write_text(path, json.dumps({"format": FORMAT, "machine": socket.gethostname(), "port": address.port}))
-    with path.open("r+") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
+    text = json.dumps({"format": FORMAT, "machine": socket.gethostname(), "port": address.port})
+    with holding(address.home / ANNOUNCEMENT, text):
         yield
 
 
 def running_serve(home: Path) -> Address | None:
-    path = home / ANNOUNCEMENT
-    if not path.exists():
+    if not is_held(home / ANNOUNCEMENT):
         return None
-    with path.open(encoding="utf-8") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            announcement = json.load(file)
-        else:
-            return None
+    announcement = json.loads((home / ANNOUNCEMENT).read_bytes())
     if announcement["format"] > FORMAT:
         raise ServerError("A newer deepglo is serving this project. Upgrade this one.")
     if announcement["machine"] != socket.gethostname():

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from deepglo.deployments.server.lifeline import child
+from deepglo.tasks.atomic import write_text
 from deepglo_core.errors import DeepGLOError
 
 LOOPBACK = "127.0.0.1"
@@ -84,6 +85,9 @@ def local_server(home: Path, password: str, *, port: int = 0, full: bool) -> Ite
     A `full` server also has the UI, the scheduler and automations. Servers can share one home.
     """
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # The password and the saved blocks' secrets must not follow a project's folder into its repository.
+    if not (home / ".gitignore").exists():
+        write_text(home / ".gitignore", "*\n")
     log_path = home / "server.log"
     if log_path.exists() and log_path.stat().st_size > LONGEST_LOG:
         log_path.replace(home / "server.log.1")

@@ -6,12 +6,15 @@ import subprocess
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from deepglo.deployments.server.announcement import running_serve
 from deepglo.deployments.server.label import project_label
 from deepglo.deployments.server.local import NO_ANALYTICS, ServerError, local_server
+from deepglo.deployments.terminal import errors
 from deepglo.tasks.project import Project
+from deepglo.tasks.unwatched import marked
 from deepglo_core.errors import DeepGLOError
 
 # The command reports the outcome itself. The run's log still goes to the server.
@@ -33,7 +36,10 @@ def prefect_session(project: Project) -> Iterator[None]:
         with _client(project, serve.client_environment()):
             yield
     else:
-        with local_server(project.prefect_home, secrets.token_urlsafe(24), full=False) as server:
+        with (
+            marked(project, " ".join([Path(sys.argv[0]).name, *sys.argv[1:2]])),
+            local_server(project.prefect_home, secrets.token_urlsafe(24), full=False) as server,
+        ):
             try:
                 with _client(project, server.address.client_environment()):
                     yield
@@ -97,6 +103,10 @@ def _client(project: Project, connection: Mapping[str, str]) -> Iterator[None]:
     with prefect_environment({**NO_ANALYTICS, **quiet, **connection}):
         from prefect import tags
 
+        from deepglo.flows.alerts import alert_on_killed_commands
+
+        for notice in alert_on_killed_commands(project):
+            errors.print(notice, style="yellow")
         try:
             with tags(project_label(project)):
                 yield

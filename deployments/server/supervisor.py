@@ -64,7 +64,7 @@ def serve_project(project: Project, port: int, say: Callable[[str], None]) -> No
 
 def _set_up_alerts(project: Project, say: Callable[[str], None]) -> None:
     from deepglo.deployments.server.heartbeat import longest_silence, watch_heartbeats
-    from deepglo.flows.alerts import WEBHOOK_VARIABLE, notification_block
+    from deepglo.flows.alerts import WEBHOOK_VARIABLE, alert_on_killed_commands, notification_block
 
     block, fix = None, f"Set {WEBHOOK_VARIABLE}, or [alerts] block in deepglo.toml."
     try:
@@ -74,6 +74,8 @@ def _set_up_alerts(project: Project, say: Callable[[str], None]) -> None:
     if block is None:
         say(f"Nobody will be alerted. {fix}")
     watch_heartbeats(project, longest_silence(), block)
+    for notice in alert_on_killed_commands(project):
+        say(notice)
 
 
 @contextmanager

@@ -85,6 +85,11 @@ def test_text_from_the_data_is_neither_a_template_nor_a_mention(webhook, tmp_pat
     assert received["text"].endswith("found {{ url }} {{ $DEEPGLO_ALERT_WEBHOOK }} &lt;!channel&gt;")
 
 
+def test_a_password_in_another_librarys_error_is_not_sent(webhook, tmp_path):
+    alert(open_project(tmp_path), "failure", "title", "cannot open sftp://me:hunter2@files/sales?sig=hunter2 today")
+    assert webhook.next_alert()["body"] == "cannot open sftp://me:***@files/sales?sig=*** today"
+
+
 def test_with_nowhere_to_send_an_alert_nothing_happens(tmp_path):
     assert not alert(open_project(tmp_path), "failure", "title", "body")
 

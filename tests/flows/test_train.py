@@ -3,7 +3,7 @@ import pytest
 from deepglo.flows.nightly import nightly
 from deepglo.flows.train import train
 from deepglo.tasks.errors import Refused
-from deepglo.tasks.models import gate, training
+from deepglo.tasks.models import checking, gate, training
 from deepglo.tasks.models.registry import Registry
 from deepglo.tasks.models.selection import promote_by_hand
 from deepglo_core.baselines import SeasonalNaive
@@ -49,12 +49,13 @@ def test_a_challenger_that_loses_to_the_live_model_is_kept_and_not_promoted(shop
     assert (registry.live_id(), registry.standing(done.rejected)) == (live, "rejected")
 
 
-def test_a_first_model_that_loses_goes_live_as_seasonal_naive(prefect_server, tmp_path, poor_challenger):
+def test_a_first_model_that_loses_goes_live_as_seasonal_naive(prefect_server, tmp_path, poor_challenger, webhook):
     shop = Shop(tmp_path)
     shop.sales["units"] += 60 * (shop.sales.date.dt.day_of_week == 0)
     night = nightly(str(shop.open()))
     assert (night.model.gate.outcome, Registry(shop.project).live_id()) == ("lost", night.model.id)
     assert set(shop.daily().method) == {"seasonal_naive"}
+    assert [alert["subject"].partition("] ")[2] for alert in webhook.alerts()] == ["drift: seasonal naive is live"]
     assert shop.daily().groupby("date")["mean"].sum().tolist() == shop.rows(-6, 0).groupby("date").units.sum().tolist()
     assert "This forecast is seasonal naive" in (shop.root / "forecasts/latest/report.html").read_text()
 
@@ -67,13 +68,13 @@ def test_ten_days_of_history_are_forecast_without_a_gate(prefect_server, tmp_pat
 
 
 def test_a_model_whose_forecast_has_run_away_is_promoted_only_if_accepted(shop, poor_challenger, monkeypatch):
-    real = training.write_daily
+    real = checking.sample_summary
 
     def runaway(*args):
         summary = real(*args)
         return summary.model_copy(update={"daily_totals": [total * 100 for total in summary.daily_totals]})
 
-    monkeypatch.setattr(training, "write_daily", runaway)
+    monkeypatch.setattr(checking, "sample_summary", runaway)
     monkeypatch.setattr(gate, "gate_window", lambda *_: None)
     before = Registry(shop.project).ids()
     shop.deliver(1)

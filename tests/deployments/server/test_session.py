@@ -76,7 +76,9 @@ def test_two_first_commands_at_once_are_silent_and_lose_no_record(project):
     assert list((project.root / "home").iterdir()) == []
 
 
-def test_an_embedded_server_is_private_and_ends_with_a_killed_command(project, migrated_database):
+def test_an_embedded_server_is_private_and_ends_with_a_killed_command_which_the_next_reports(
+    project, migrated_database, prefect_server, webhook, capsys
+):
     shutil.copy(migrated_database, project.prefect_home / "prefect.db")
     with start_command(project, "hold") as command:
         url = command.stdout.readline().strip()
@@ -88,6 +90,13 @@ def test_an_embedded_server_is_private_and_ends_with_a_killed_command(project, m
 
         command.kill()
     assert ended([server])
+
+    for _command in range(2):
+        with prefect_session(project):
+            pass
+    [alert] = webhook.alerts()
+    assert alert["subject"].endswith("crash: a command was killed")
+    assert capsys.readouterr().err.count(alert["body"]) == 1
 
 
 def test_a_damaged_database_is_named_with_the_fix(project):

@@ -1,0 +1,37 @@
+"""Commands that no lasting server watches. Each leaves a mark while it runs, so that a kill shows afterwards."""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from deepglo.tasks.held import holding, is_held
+from deepglo.tasks.project import Project
+
+_FOLDER = "running"
+
+
+@contextmanager
+def marked(project: Project, command: str) -> Iterator[None]:
+    """The mark holds what is to be said if this process never removes it."""
+    mark = project.state / _FOLDER / f"{uuid.uuid4().hex}.txt"
+    notice = (
+        f"`{command}`, started {datetime.now(UTC):%Y-%m-%d %H:%M} UTC, did not finish: "
+        "it was killed, as for lack of memory, or its machine went down."
+    )
+    with ExitStack() as stack:
+        with suppress(OSError):  # A full disk is for the run itself to report.
+            stack.enter_context(holding(mark, notice))
+            stack.callback(mark.unlink, missing_ok=True)
+        yield
+
+
+def killed_commands(project: Project) -> dict[Path, str]:
+    """What to say of each, by its mark. Whoever alerts removes the mark."""
+    notices = {}
+    for mark in sorted((project.state / _FOLDER).glob("[!.]*.txt")):
+        with suppress(FileNotFoundError):  # It has just finished.
+            if not is_held(mark):
+                notices[mark] = mark.read_text(encoding="utf-8")
+    return notices
