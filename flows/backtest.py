@@ -127,7 +127,7 @@ def report(job: Job, metrics: Path) -> Path:
 
 @stage("Write the results")
 def deliver(job: Job, forecasts: dict[str, Entry], page: Path, target: Path) -> Results:
-    output.deliver(job.project, page.parent, {name: entry.tables for name, entry in forecasts.items()}, target)
+    output.deliver(job.project, page.parent, {name: entry.folders for name, entry in forecasts.items()}, target)
     results = Results.read(target / METRICS_FILE)
     summary, exhibits = summary_markdown(results, target / REPORT_FILE), exhibits_markdown(page.parent)
     create_markdown_artifact(summary, key="backtest", description="Who wins, and by how much")

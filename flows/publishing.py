@@ -3,16 +3,23 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from prefect import get_run_logger
+
 from deepglo.flows.intake import Intake
 from deepglo.flows.stages import stage
 from deepglo.tasks.forecasts.checks import check_volume
-from deepglo.tasks.forecasts.daily import write_daily
-from deepglo.tasks.forecasts.manifest import Inputs, Manifest, Origin
-from deepglo.tasks.forecasts.published import DAILY_FILE, Draft, Published
-from deepglo.tasks.forecasts.report import write_report
+from deepglo.tasks.forecasts.live_scores import ACCURACY_FILE
+from deepglo.tasks.forecasts.manifest import NIGHT_ORIGINS, Inputs, Manifest, Origin
+from deepglo.tasks.forecasts.partition import Forecasting
+from deepglo.tasks.forecasts.published import Draft, Published
+from deepglo.tasks.forecasts.rolled import keep_rolled
+from deepglo.tasks.forecasts.tables import write_tables
 from deepglo.tasks.models.card import ModelCard
 from deepglo.tasks.models.registry import Registry
+from deepglo.tasks.morning.page import write_report
+from deepglo.tasks.morning.review import Review, review_draft
 from deepglo.tasks.project import Project
+from deepglo.tasks.store import SalesStore
 from deepglo_core.forecaster import Runtime
 from deepglo_core.storage import load_forecaster
 
@@ -22,6 +29,13 @@ class Publication:
     manifest: Manifest
     new: bool
     """False if the same forecast was already there."""
+
+
+@dataclass(frozen=True)
+class _Reviewed:
+    draft: Draft
+    review: Review | None
+    """None if it failed."""
 
 
 def forecast_and_publish(
@@ -34,13 +48,19 @@ def forecast_and_publish(
         return Publication(standing, new=False)
     with published.scratch() as folder:
         draft = forecast(project, intake, inputs, origin, runtime, folder, wait_for=[model])
-        return Publication(publish(project, report(project, check(project, draft))), new=True)
+        reviewed = review(project, intake, check(project, draft), runtime)
+        return Publication(publish(project, report(project, reviewed)), new=True)
 
 
 @stage("Roll and forecast")
 def forecast(project: Project, intake: Intake, inputs: Inputs, origin: Origin, runtime: Runtime, folder: Path) -> Draft:
     forecaster, history = load_forecaster(Registry(project).folder(inputs.model_id)), intake.history(project)
-    summary = write_daily(forecaster, history, project.settings.forecast, runtime, inputs.model_id, folder / DAILY_FILE)
+    overrides = SalesStore(project).overrides(intake.commit, intake.as_of)
+    rolled = forecaster.roll(history, runtime)
+    if origin in NIGHT_ORIGINS:
+        keep_rolled(project, inputs, rolled)
+    job = Forecasting(rolled, history, project.settings.forecast, inputs.model_id, runtime.device, overrides)
+    summary = write_tables(job, runtime.map, folder)
     validation = intake.report.model_dump(mode="json") if intake.report else None
     return Draft(folder, inputs, origin, summary, validation, intake.accepted)
 
@@ -51,10 +71,27 @@ def check(project: Project, draft: Draft) -> Draft:
     return draft
 
 
+@stage("Review")
+def review(project: Project, intake: Intake, draft: Draft, runtime: Runtime) -> _Reviewed:
+    """A sound forecast is worth more than what is said about it, so no fault in here holds it back."""
+    try:
+        found = review_draft(project, draft, intake.history(project), runtime)
+        if found.accuracy:
+            found.accuracy.write(draft.folder / ACCURACY_FILE)
+    except Exception:
+        get_run_logger().exception("The review failed. The forecast goes out with a shorter report, and no scores.")
+        return _Reviewed(draft, None)
+    return _Reviewed(draft, found)
+
+
 @stage("Report")
-def report(project: Project, draft: Draft) -> Draft:
-    write_report(project, draft)
-    return draft
+def report(project: Project, reviewed: _Reviewed) -> Draft:
+    try:
+        write_report(project, reviewed.draft, reviewed.review)
+    except Exception:
+        get_run_logger().exception("The full report failed. The forecast goes out with a shorter one.")
+        write_report(project, reviewed.draft, None)
+    return reviewed.draft
 
 
 @stage("Publish")

@@ -6,9 +6,9 @@ from datetime import date
 import numpy as np
 import pandas as pd
 
-from deepglo.tasks.forecasts.daily import write_daily
 from deepglo.tasks.forecasts.manifest import Inputs
 from deepglo.tasks.forecasts.published import DAILY_FILE, Draft, Published
+from deepglo.tasks.forecasts.tables import write_forecast
 from deepglo.tasks.models.card import GateResult
 from deepglo.tasks.models.registry import Registry
 from deepglo.tasks.models.training import register, train_stand_in
@@ -58,14 +58,24 @@ def add_model(project, through, *, live=True, gate=UNGATED, spare=False):
 
 
 def publish(
-    project, as_of, *, sales=None, commit=1, origin="night", model=None, forecaster=None, partitions=2, accepted=()
+    project,
+    as_of,
+    *,
+    sales=None,
+    commit=1,
+    origin="night",
+    model=None,
+    forecaster=None,
+    partitions=2,
+    accepted=(),
+    overrides=None,
 ):
     registry, published = Registry(project), Published(project)
     model_id = model.id if model else registry.live_id() or add_model(project, date(2025, 2, 1)).id
     history = history_of(poisson_sales() if sales is None else sales, as_of, partitions)
     forecaster = forecaster or load_forecaster(registry.folder(model_id))
     with published.scratch() as folder:
-        summary = write_daily(forecaster, history, project.settings.forecast, Runtime(), model_id, folder / DAILY_FILE)
+        summary = write_forecast(forecaster, history, project.settings.forecast, Runtime(), model_id, folder, overrides)
         return published.publish(
             Draft(folder, Inputs.of(project, as_of, commit, model_id), origin, summary, None, accepted)
         )

@@ -87,13 +87,14 @@ def assemble(delivered: Delivered, meaning: Meaning, back: int, ahead: int) -> A
         np.copyto(cells.values[column], values, where=wins)
         filled[column] &= ~wins[:, history:]
 
-    can_sell = started & (cells.values[roles.open] != 0 if roles.open else ~closed)
+    listed = started.copy()
     if roles.listed:
-        can_sell &= np.nan_to_num(cells.values[roles.listed], copy=False, nan=1, posinf=1) != 0
+        listed &= np.nan_to_num(cells.values[roles.listed], copy=False, nan=1, posinf=1) != 0
     if roles.price in roles.known and meaning.blank_price_unlists:
         unlisted = np.isnan(cells.values[roles.price])
         unlisted[:, :history] &= ~(demand > 0)
-        can_sell &= ~unlisted
+        listed &= ~unlisted
+    can_sell = listed & (cells.values[roles.open] != 0 if roles.open else ~closed)
 
     def numbers(column: str, days: slice) -> Floats:
         values = cells.values[column][:, days]
@@ -117,6 +118,7 @@ def assemble(delivered: Delivered, meaning: Meaning, back: int, ahead: int) -> A
         past={column: numbers(column, shown_history) for column in roles.past if column not in cells.names},
         stockout=stockout,
         price=roles.price if roles.price in roles.known else None,
+        listed=np.ascontiguousarray(listed[:, shown]),
     )
     silent = (~reported & can_sell[:, :history])[:, shown]
     return Assembled(panel, net[:, shown], outliers[:, shown], silent, filled)

@@ -51,6 +51,10 @@ class Spread:
         persistence = np.tile(np.array(USUAL_PERSISTENCE, np.float32), (len(deviation), 1))
         return cls(deviation.astype(np.float32), persistence, np.zeros(len(deviation), bool))
 
+    def independent(self) -> Spread:
+        """The same, as if one day's error said nothing of another's. Backtests score this shortcut."""
+        return replace(self, persistence=self.persistence * np.array([0, 0, 1, 1], np.float32))
+
     def with_rows(self, rows: NDArray[np.integer], other: Spread) -> Spread:
         """A copy in which `other` stands in for some series."""
         arrays = {part.name: getattr(self, part.name).copy() for part in fields(self) if part.name != "shared"}

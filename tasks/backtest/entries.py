@@ -11,8 +11,11 @@ from pathlib import Path
 import pandas as pd
 
 from deepglo.tasks.backtest.results import Insides, Seconds
+from deepglo.tasks.backtest.sums import BACKTEST_TABLES
 from deepglo.tasks.backtest.windows import Window
-from deepglo.tasks.forecasts.daily import write_rolled
+from deepglo.tasks.forecasts.partition import Forecasting
+from deepglo.tasks.forecasts.published import DAILY_FILE
+from deepglo.tasks.forecasts.tables import Tables, write_tables
 from deepglo.tasks.project import Project
 from deepglo_core.data.history import History
 from deepglo_core.forecaster import Diagnostics, Forecaster, Runtime
@@ -37,17 +40,21 @@ class Trained:
 class Entry:
     """One model's forecasts. Those of later windows are added to it."""
 
-    tables: tuple[Path, ...] = ()
-    """A daily table for each window."""
+    folders: tuple[Path, ...] = ()
+    """Each window's tables."""
     train_seconds: Seconds | None = None
     forecast_seconds: Seconds = field(default_factory=Seconds)
     methods: Counter[str] = field(default_factory=Counter)
     insides: Insides | None = None
 
+    @property
+    def daily(self) -> list[Path]:
+        return [folder / DAILY_FILE for folder in self.folders]
+
     def __add__(self, later: "Entry") -> "Entry":
         trainings = [seconds for seconds in (self.train_seconds, later.train_seconds) if seconds]
         return Entry(
-            self.tables + later.tables,
+            self.folders + later.folders,
             sum(trainings, Seconds()) if trainings else None,
             self.forecast_seconds + later.forecast_seconds,
             self.methods + later.methods,
@@ -78,7 +85,7 @@ def forecast_trained(
     project: Project, history: History, trained: Trained, windows: Sequence[Window], runtime: Runtime
 ) -> Entry:
     forecaster, model_id = load_forecaster(trained.folder), f"backtest-{trained.name}-{trained.through}"
-    entry = forecast_windows(project, history, forecaster, model_id, windows, runtime, trained.folder)
+    entry = forecast_windows(project, history, forecaster, model_id, windows, runtime, trained.folder, BACKTEST_TABLES)
     return Entry(train_seconds=trained.seconds) + entry
 
 
@@ -90,15 +97,17 @@ def forecast_windows(
     windows: Sequence[Window],
     runtime: Runtime,
     folder: Path,
+    tables: Tables,
 ) -> Entry:
     entry = Entry()
     for done, window in enumerate(windows):
         runtime.progress(f"Forecast with {forecaster.name}", done, len(windows))
-        then, table = history.until(pd.Timestamp(window.as_of)), folder / f"{window.as_of}.parquet"
+        then, target = history.until(pd.Timestamp(window.as_of)), folder / str(window.as_of)
         elapsed = _stopwatch()
         rolled = forecaster.roll(then, runtime)
-        summary = write_rolled(rolled, then, project.settings.forecast, runtime, model_id, table)
-        entry += Entry((table,), None, elapsed(), Counter(summary.methods), _insides(rolled.diagnostics(), window))
+        job = Forecasting(rolled, then, project.settings.forecast, model_id, runtime.device)
+        summary = write_tables(job, runtime.map, target, tables)
+        entry += Entry((target,), None, elapsed(), Counter(summary.methods), _insides(rolled.diagnostics(), window))
     return entry
 
 

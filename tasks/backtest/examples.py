@@ -8,7 +8,7 @@ import pandas as pd
 
 from deepglo.tasks.backtest.results import Example
 from deepglo.tasks.backtest.windows import Window
-from deepglo.tasks.forecasts.daily import read_partition
+from deepglo.tasks.forecasts.row_groups import read_partition
 from deepglo_core.data.forecast import quantile_column
 from deepglo_core.data.history import History
 

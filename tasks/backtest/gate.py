@@ -9,12 +9,16 @@ from deepglo.tasks.backtest.entries import forecast_windows
 from deepglo.tasks.backtest.results import Scores
 from deepglo.tasks.backtest.scoring import score_entries
 from deepglo.tasks.backtest.windows import Window
+from deepglo.tasks.forecasts.daily import daily_table
+from deepglo.tasks.forecasts.published import DAILY_FILE
+from deepglo.tasks.forecasts.tables import Tables
 from deepglo.tasks.project import Project
 from deepglo.tasks.scratch import scratch_folder
 from deepglo_core.data.history import History
 from deepglo_core.forecaster import Forecaster, Runtime
 
 GATE_METRIC = "censored_wql"
+DAILY_ONLY = Tables({DAILY_FILE: daily_table}, totals=False)
 
 
 def last_window_start(history: History, horizon: int) -> pd.Timestamp:
@@ -33,9 +37,9 @@ def score_last_window(
     windows = [Window.after(last_window_start(history, horizon).date(), horizon)]
     with scratch_folder(project.state / "backtests") as work:
         entries = {
-            name: forecast_windows(project, history, forecaster, name, windows, runtime, work / str(number))
+            name: forecast_windows(project, history, forecaster, name, windows, runtime, work / str(number), DAILY_ONLY)
             for number, (name, forecaster) in enumerate(forecasters.items())
         }
         ranked_by = GATE_METRIC if project.settings.sales.stockout else "wql"
-        results = score_entries(project, history, entries, windows, runtime, folder, ranked_by=ranked_by)
+        results = score_entries(project, history, entries, windows, runtime, folder, ranked_by=ranked_by, sums=False)
     return {name: result.scores for name, result in results.models.items()}

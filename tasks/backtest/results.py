@@ -4,6 +4,7 @@ from datetime import date
 
 from pydantic import BaseModel
 
+from deepglo.tasks.backtest.sum_results import LeadTimeResult, TotalsResult
 from deepglo.tasks.backtest.windows import Window
 from deepglo.tasks.records import Record
 from deepglo_core.settings import ModelSettings
@@ -51,6 +52,8 @@ class ModelResult(BaseModel, frozen=True):
     by_step: list[Segment]
     by_speed: list[Segment]
     by_attribute: dict[str, list[Segment]]
+    lead_times: list[LeadTimeResult] = []
+    totals: list[TotalsResult] = []
 
     @property
     def has_ties(self) -> bool:

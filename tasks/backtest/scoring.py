@@ -20,6 +20,7 @@ from deepglo.tasks.backtest.results import (
     Results,
     Segment,
 )
+from deepglo.tasks.backtest.sums import score_sums
 from deepglo.tasks.backtest.tally import NOT_SELLING, SLOWEST_DECADE, Tally, tally_errors
 from deepglo.tasks.backtest.windows import Window
 from deepglo.tasks.project import Project
@@ -41,12 +42,18 @@ def score_entries(
     *,
     ranked_by: str = "wql",
     failures: Mapping[str, str] | None = None,
+    sums: bool = True,
 ) -> Results:
-    """Score the entries, and leave in `folder` all that the report needs."""
+    """Score the entries, and leave in `folder` all that the report needs. `sums` is lead times and totals."""
     settings = project.settings
-    tables = {model: entry.tables for model, entry in entries.items()}
+    tables = {model: entry.daily for model, entry in entries.items()}
     tally = tally_errors(history, tables, windows, settings.forecast, runtime)
     levels = settings.forecast.quantiles
+    models = {model: _model_result(model, entry, tally, windows, levels) for model, entry in entries.items()}
+    if sums:
+        folders = {model: entry.folders for model, entry in entries.items()}
+        for model, scored in score_sums(history, folders, windows, settings.forecast, runtime.map, folder).items():
+            models[model] = models[model].model_copy(update=vars(scored))
     results = Results(
         source=redact(settings.sales.source),
         series=len(tally.series),
@@ -57,7 +64,7 @@ def score_entries(
         realised_plan=settings.sales.known,
         plan_source=settings.plan is not None,
         ranked_by=ranked_by,
-        models={model: _model_result(model, entry, tally, windows, levels) for model, entry in entries.items()},
+        models=models,
         differences=_differences(tally, list(entries)),
         too_many_values=[name for name, sums in tally.by_attribute.items() if sums is None],
         failures=dict(failures or {}),

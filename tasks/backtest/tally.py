@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from deepglo.tasks.backtest.windows import Window
-from deepglo.tasks.forecasts.daily import read_partition
+from deepglo.tasks.forecasts.row_groups import read_partition
 from deepglo.tasks.settings.forecasting import ForecastSettings
 from deepglo_core.data.forecast import quantile_column
 from deepglo_core.data.history import History

@@ -5,7 +5,7 @@ from statistics import median
 
 from deepglo.tasks.errors import Refused
 from deepglo.tasks.forecasts.summary import ForecastSummary
-from deepglo.tasks.reports.wording import units
+from deepglo.tasks.reports.wording import listed, units
 
 VOLUME_CHECK = "forecast_volume"
 RUNAWAY_FACTOR = 10
@@ -22,26 +22,46 @@ def widespread_fallbacks(summary: ForecastSummary) -> str | None:
     return f"Its forecast is impossible or absurd for {summary.fallbacks:,} of {summary.sellable_series:,} series."
 
 
+def odd_overrides(summary: ForecastSummary) -> str | None:
+    """A sentence, if overrides take some series to where the model's own forecast would have been thrown out."""
+    if not summary.absurd_overrides:
+        return None
+    return (
+        f"Overrides take {summary.absurd_overrides:,} series far beyond the best day that each has had, and are "
+        "published as written. Look for a slip in a factor or value: compare `mean` with `model_mean`."
+    )
+
+
+def odd_lead_times(summary: ForecastSummary) -> str | None:
+    """A sentence, if some series' own lead times could not be used."""
+    if not summary.lead_time_notes:
+        return None
+    causes = listed(f"{note.replace('_', ' the ')} for {count:,}" for note, count in summary.lead_time_notes.items())
+    return f"The lead time is {causes} series. Their rows in lead_time.parquet cover other `days`: see `days_note`."
+
+
 def check_volume(
     summary: ForecastSummary, accepted: Collection[str] = (), precedent: ForecastSummary | None = None
 ) -> None:
+    accepting = f"If it is right, run `deepglo run --as-of {summary.as_of} --accept {VOLUME_CHECK}`."
     if reason := implausible_volume(summary, accepted, precedent):
-        accepting = f"If it is right, run `deepglo run --as-of {summary.as_of} --accept {VOLUME_CHECK}`."
         raise Refused(f"{reason} Check the plan, or run `deepglo train`. {accepting}")
+    if VOLUME_CHECK not in accepted and (reason := _runaway_overrides(summary, precedent)):
+        raise Refused(f"{reason} Check the factors and values in the [overrides] source. {accepting}")
 
 
 def implausible_volume(
     summary: ForecastSummary, accepted: Collection[str] = (), precedent: ForecastSummary | None = None
 ) -> str | None:
-    """How a forecast's total has run away from recent sales, or collapsed, if it has.
+    """How the model's own total has run away from recent sales, or collapsed, if it has.
 
     `precedent` is a forecast that someone has accepted, so that one event does not need them every night.
     """
     sales = [total for total in summary.recent_sales if total is not None]
     if VOLUME_CHECK in accepted or not sales or not max(sales):
         return None
-    peak, usual = max(summary.daily_totals), median(sales[-7:])
-    if precedent and peak / LIKE_ACCEPTED <= max(precedent.daily_totals) <= peak * LIKE_ACCEPTED:
+    peak, usual = summary.model_peak, median(sales[-7:])
+    if precedent and _alike(peak, precedent.model_peak):
         return None
     subject = f"The forecast from {summary.as_of} totals {units(peak)} on its busiest day"
     if peak > RUNAWAY_FACTOR * max(sales):
@@ -49,3 +69,19 @@ def implausible_volume(
     if summary.sellable_series and peak < COLLAPSE_SHARE * usual:
         return f"{subject}, under {COLLAPSE_SHARE:.0%} of last week's usual {units(usual)}."
     return None
+
+
+def _runaway_overrides(summary: ForecastSummary, precedent: ForecastSummary | None) -> str | None:
+    """A planner may know better than the model, so only a change to the whole business's total is questioned."""
+    peak, own = max(summary.daily_totals), summary.model_peak
+    if precedent and _alike(peak, max(precedent.daily_totals)):
+        return None
+    if peak > RUNAWAY_FACTOR * own > 0 or peak < COLLAPSE_SHARE * own:
+        return (
+            f"Overrides take the busiest day of the forecast from {summary.as_of} from {units(own)} to {units(peak)}."
+        )
+    return None
+
+
+def _alike(peak: float, accepted: float) -> bool:
+    return peak / LIKE_ACCEPTED <= accepted <= peak * LIKE_ACCEPTED

@@ -1,13 +1,12 @@
 """The optional copies of the latest forecast: a CSV file and a database table."""
 
 import codecs
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 import sqlalchemy as sql
@@ -15,7 +14,9 @@ from filelock import FileLock
 
 from deepglo.tasks.atomic import move_into_place
 from deepglo.tasks.errors import SettingsError
+from deepglo.tasks.forecasts.columns import OVERRIDE_REASON
 from deepglo.tasks.forecasts.published import DAILY_FILE, Published
+from deepglo.tasks.forecasts.spreadsheet import as_spreadsheet_text
 from deepglo.tasks.project import Project
 from deepglo.tasks.records import Record
 from deepglo.tasks.scratch import scratch_folder
@@ -24,8 +25,6 @@ from deepglo_core.errors import DeepGLOError
 
 ROWS_AT_ONCE = 20_000
 _OUR_COLUMNS = ("model_id", "last_sales_date")
-# Ids that already start with apostrophes get one more, so that no two ids become the same.
-_FORMULA = r"^('*[\t\r\n ]*[=+\-@]|'*[\t\r])"
 
 
 class CopyFailed(DeepGLOError):
@@ -90,21 +89,27 @@ def _copy_to_csv(project: Project, daily: Path) -> None:
         if header and not all(column.encode() in header for column in _OUR_COLUMNS):
             raise SettingsError(f"{target} holds something other than a forecast. Move it, or name another file.")
 
+    for_spreadsheet = project.settings.output.csv_for == "spreadsheet"
     with scratch_folder(target.parent) as folder, pq.ParquetFile(daily) as table:
-        names = _as_spreadsheet_text(pa.array(table.schema_arrow.names)).to_pylist()
-        schema = pa.schema(zip(names, table.schema_arrow.types, strict=True))
+        names = table.schema_arrow.names
+        users_text = {*project.settings.sales.keys, OVERRIDE_REASON} if for_spreadsheet else set()
+        headings = as_spreadsheet_text(pa.array(names)).to_pylist() if for_spreadsheet else names
+        schema = pa.schema(zip(headings, table.schema_arrow.types, strict=True))
         draft = folder / "draft"
         with draft.open("wb") as file:
-            file.write(codecs.BOM_UTF8)  # Without it, Excel reads the file in a local code page.
+            if for_spreadsheet:
+                file.write(codecs.BOM_UTF8)  # Without it, Excel reads the file in a local code page.
             with pyarrow.csv.CSVWriter(file, schema) as writer:
-                for batch in table.iter_batches(ROWS_AT_ONCE):
-                    writer.write_batch(pa.record_batch(list(map(_as_spreadsheet_text, batch.columns)), schema=schema))
+                for batch in _batches(table):
+                    cells = [as_spreadsheet_text(batch[name]) if name in users_text else batch[name] for name in names]
+                    writer.write_batch(pa.record_batch(cells, schema=schema))
         move_into_place(draft, target)
 
 
-def _as_spreadsheet_text(column: pa.Array) -> pa.Array:
-    """An apostrophe before any text that a spreadsheet would run as a formula."""
-    return pc.replace_substring_regex(column, _FORMULA, r"'\1") if pa.types.is_string(column.type) else column
+def _batches(file: pq.ParquetFile) -> Iterator[pa.RecordBatch]:
+    """A row group at a time. Asked for all of them, Arrow may read the whole file ahead."""
+    for row_group in range(file.num_row_groups):
+        yield from file.iter_batches(ROWS_AT_ONCE, [row_group])
 
 
 def _copy_to_database(project: Project, daily: Path) -> None:
@@ -119,7 +124,7 @@ def _copy_to_database(project: Project, daily: Path) -> None:
                 # Its driver would begin only at the first row change, after CREATE and DROP had taken effect.
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             _make_empty(connection, table)
-            for batch in file.iter_batches(ROWS_AT_ONCE):
+            for batch in _batches(file):
                 connection.execute(table.insert(), batch.to_pylist())
 
 

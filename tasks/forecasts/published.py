@@ -23,7 +23,8 @@ from deepglo.tasks.project import Project
 from deepglo.tasks.scratch import scratch_folder
 from deepglo.tasks.store import SalesStore
 
-DAILY_FILE, MANIFEST_FILE, REPORT_FILE = "daily.parquet", "manifest.json", "report.html"
+DAILY_FILE, LEAD_TIME_FILE, TOTALS_FILE = "daily.parquet", "lead_time.parquet", "totals.parquet"
+MANIFEST_FILE, REPORT_FILE = "manifest.json", "report.html"
 
 
 @dataclass(frozen=True)
@@ -71,9 +72,12 @@ class Published:
         return self._folder(manifest.as_of) / str(manifest.revision)
 
     def is_whole(self, manifest: Manifest) -> bool:
-        """False if someone has deleted or cut short its daily table."""
+        """False if someone has deleted or cut short one of its tables."""
+        folder = self.folder(manifest)
         try:
-            rows: int = pq.read_metadata(self.folder(manifest) / DAILY_FILE).num_rows
+            rows: int = pq.read_metadata(folder / DAILY_FILE).num_rows
+            for sums in (LEAD_TIME_FILE, TOTALS_FILE):
+                pq.read_metadata(folder / sums)
         except (FileNotFoundError, pa.ArrowInvalid):
             return False
         return rows == manifest.summary.series * manifest.summary.horizon

@@ -4,9 +4,9 @@ from datetime import date
 
 from pydantic import BaseModel
 
+from deepglo_core.data.forecast import FALLBACK
+
 RECENT_DAYS = 56
-FALLBACK = "fallback"
-"""The `method` of a series whose forecast from the model was impossible or absurd."""
 
 
 class ForecastSummary(BaseModel, frozen=True):
@@ -19,10 +19,17 @@ class ForecastSummary(BaseModel, frozen=True):
     """Series whose sales on `as_of` are unknown."""
     sellable_series: int
     """Series that are open and listed on some day of the horizon."""
+    overridden_series: int = 0
+    absurd_overrides: int = 0
+    """Overridden series whose forecast is now out of all proportion to their own best day."""
+    lead_time_notes: dict[str, int] = {}
+    """Series whose own lead time could not be used, by cause."""
     recent_sales: list[float | None]
     """Total sales on each day through `as_of`. None if no series was observed."""
     daily_totals: list[float]
     """The sum of the means on each day after `as_of`."""
+    model_totals: list[float] | None = None
+    """The same before overrides. None if the project has none."""
 
     @property
     def horizon(self) -> int:
@@ -31,6 +38,11 @@ class ForecastSummary(BaseModel, frozen=True):
     @property
     def fallbacks(self) -> int:
         return self.methods.get(FALLBACK, 0)
+
+    @property
+    def model_peak(self) -> float:
+        """The busiest day's total before overrides."""
+        return max(self.model_totals or self.daily_totals)
 
     @property
     def total(self) -> float:

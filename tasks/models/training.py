@@ -7,16 +7,13 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from deepglo.tasks.errors import Refused
-from deepglo.tasks.forecasts.checks import VOLUME_CHECK, implausible_volume, widespread_fallbacks
-from deepglo.tasks.forecasts.daily import write_daily
-from deepglo.tasks.forecasts.published import DAILY_FILE, Published
+from deepglo.tasks.forecasts.published import Published
 from deepglo.tasks.models.card import STAND_IN, GateResult, ModelCard
+from deepglo.tasks.models.checking import check_model
 from deepglo.tasks.models.registry import GATE_FOLDER, Registry
 from deepglo.tasks.project import Project
 from deepglo.tasks.scratch import scratch_folder
 from deepglo_core.data.history import History
-from deepglo_core.errors import ModelError
 from deepglo_core.forecaster import Forecaster, Runtime
 from deepglo_core.models import fit_factors, fit_forecaster, live_model_name
 from deepglo_core.storage import DESCRIPTION, load_forecaster, save_forecaster
@@ -50,17 +47,7 @@ def train_stand_in(project: Project, history: History, runtime: Runtime, scratch
 def check_trained(
     project: Project, history: History, trained: Trained, runtime: Runtime, accepted: Collection[str] = ()
 ) -> None:
-    """Forecast every series from the saved files, and raise unless the result is fit to go live."""
-    forecaster = load_forecaster(trained.folder)
-    with scratch_folder(project.models) as folder:
-        summary = write_daily(forecaster, history, project.settings.forecast, runtime, "new", folder / DAILY_FILE)
-    if reason := widespread_fallbacks(summary):
-        raise ModelError(f"The new model is not promoted. {reason} Lower `learning_rate`, or try another `seed`.")
-    if reason := implausible_volume(summary, accepted, Published(project).accepted_volume(summary.as_of)):
-        raise Refused(
-            f"The new model is not promoted. {reason} Check the sales and the plan. If it is right, give "
-            f"`--as-of {summary.as_of} --accept {VOLUME_CHECK}` to `deepglo train` or `deepglo run`."
-        )
+    check_model(project, history, trained.folder, runtime, accepted)
 
 
 def register(

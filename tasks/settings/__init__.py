@@ -40,6 +40,8 @@ class Settings(Section):
             is_key = name in self.sales.keys and setting != "timezone"
             if not is_key and (self.attributes is None or "/" in name):
                 raise ValueError(self.calendar.complaint(setting, self.sales.keys))
+        if self.attributes is None and (complaint := self.forecast.unknown_name(self.sales.keys)):
+            raise ValueError(complaint)
         if self.plan and not self.sales.known:
             raise ValueError("[plan] gives future values of the columns in [sales] known, which lists none")
         return self

@@ -8,7 +8,7 @@ import torch
 from distributed import LocalCluster
 
 from deepglo.tasks.compute import open_mapper, open_runtime
-from deepglo.tasks.forecasts.daily import write_daily
+from deepglo.tasks.forecasts.tables import write_forecast
 from deepglo_core.errors import DeepGLOError
 from deepglo_core.forecaster import Runtime
 from deepglo_core.models import fit_forecaster
@@ -23,8 +23,8 @@ def test_threads_and_a_scheduler_with_two_workers_give_the_same_forecast(tmp_pat
     def forecast(name, **compute):
         project = project_in(tmp_path, compute=compute)
         with open_runtime(project) as runtime:
-            write_daily(model, history, project.settings.forecast, runtime, "model", tmp_path / name)
-        return pd.read_parquet(tmp_path / name)
+            write_forecast(model, history, project.settings.forecast, runtime, "model", tmp_path / name)
+        return pd.concat(map(pd.read_parquet, sorted((tmp_path / name).iterdir())))
 
     on_one_thread = forecast("one", threads=1)
     pd.testing.assert_frame_equal(forecast("three", threads=3), on_one_thread, check_exact=True)

@@ -23,9 +23,11 @@ def weekly_sales(skus, days=84):
     )
 
 
-def project_in(folder, forecast=None, **sales):
+def project_in(folder, forecast=None, attributes=None, **sales):
     sales = {"source": "sales.csv", "keys": ["sku"], "date": "date", "demand": "units", **sales}
     settings = {"sales": sales, "forecast": {"horizon": 7, **(forecast or {})}, "model": {"steps": 10}}
+    if attributes is not None:
+        settings["attributes"] = {"source": "items.csv"}
     return Project(folder, Settings.model_validate(settings))
 
 

@@ -13,7 +13,7 @@ def finished(tmp_path_factory):
     project = project_in(work)
     _, forecasts = run_backtest(project, history_of(project, weekly_sales(["a", "b"])), work)
     write_report(work)
-    return project, work, {name: entry.tables for name, entry in forecasts.items()}
+    return project, work, {name: entry.folders for name, entry in forecasts.items()}
 
 
 def files_in(folder):
@@ -28,12 +28,15 @@ def test_a_second_backtest_replaces_the_first_and_nothing_else(finished, tmp_pat
     deliver(*finished, tmp_path)
     files = files_in(tmp_path)
     assert (files.pop("notes.txt"), files.pop("forecasts/mine.parquet")) == (b"mine", b"mine")
-    assert set(files) == {"metrics.json", "report.html", "forecasts/seasonal_naive.parquet"}
-    expected = pd.concat(map(pd.read_parquet, finished[2]["seasonal_naive"]), ignore_index=True)
-    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "forecasts/seasonal_naive.parquet"), expected)
+    tables = {"daily": "forecasts", "lead_time": "lead_time", "totals": "totals"}
+    assert set(files) == {"metrics.json", "report.html", *(f"{out}/seasonal_naive.parquet" for out in tables.values())}
+    for name, out in tables.items():
+        windows = [pd.read_parquet(folder / f"{name}.parquet") for folder in finished[2]["seasonal_naive"]]
+        delivered = pd.read_parquet(tmp_path / out / "seasonal_naive.parquet")
+        pd.testing.assert_frame_equal(delivered, pd.concat(windows, ignore_index=True))
 
 
-@pytest.mark.parametrize("name", ["metrics.json", "report.html", "forecasts/seasonal_naive.parquet", "forecasts"])
+@pytest.mark.parametrize("name", ["metrics.json", "report.html", "totals/seasonal_naive.parquet", "forecasts"])
 def test_someone_elses_file_is_never_replaced(finished, tmp_path, name):
     (tmp_path / name).parent.mkdir(exist_ok=True)
     pd.DataFrame({"mine": [1]}).to_parquet(tmp_path / name)
@@ -54,5 +57,5 @@ def test_a_failed_write_leaves_earlier_results_as_they_were(finished, tmp_path):
     deliver(project, work, {"seasonal_naive": tables["seasonal_naive"][:1]}, tmp_path)
     before = files_in(tmp_path)
     with pytest.raises(FileNotFoundError):
-        deliver(project, work, {**tables, "local": [work / "missing.parquet"]}, tmp_path)
+        deliver(project, work, {**tables, "local": [work / "missing"]}, tmp_path)
     assert files_in(tmp_path) == before

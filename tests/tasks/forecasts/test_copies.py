@@ -1,4 +1,5 @@
 import csv
+import gc
 import uuid
 
 import pandas as pd
@@ -9,24 +10,50 @@ from deepglo.tasks.faults import is_transient
 from deepglo.tasks.forecasts import copies
 from deepglo.tasks.forecasts.copies import CopyFailed, copies_are_behind, update_copies
 from deepglo.tasks.sources.formats.database import connect
+from deepglo_core.data.plan import FROM, TO
+from deepglo_core.planning.overrides import FACTOR, REASON, VALUE
 from tests.publishing import daily, march, poisson_sales, project_in, publish
 
-AWKWARD = ["007", "NA", 'Käse, "alt"', "'); drop table x; --", "50% :name"]
+CONVERTED = [
+    "007",
+    "1e5",
+    "12345678901234567890",
+    "4006381333931",
+    "1-2",
+    "1.50",
+    "MAR1",
+    "3 PM",
+    "50%",
+    "true",
+    "#N/A",
+]
+AWKWARD = ["7", "FOODS_3_090", "A1", "NA", 'Käse, "alt"', "'); drop table x; --", "50% :name"]
 FORMULAS = ["=1+1", "+49", "-2", "@SUM(A1)", " =1", "'=1+1"]
 
 
-def test_the_csv_holds_the_latest_table_and_no_cell_that_a_spreadsheet_would_run(tmp_path):
+def test_the_csv_holds_the_latest_table_and_no_id_that_a_spreadsheet_would_alter_or_run(tmp_path):
     project = project_in(tmp_path, output={"csv": "out/forecast.csv"})
-    publish(project, march(10), sales=poisson_sales(AWKWARD + FORMULAS))
+    publish(project, march(10), sales=poisson_sales(CONVERTED + AWKWARD + FORMULAS))
     update_copies(project)
 
     with (tmp_path / "out/forecast.csv").open(encoding="utf-8-sig", newline="") as file:
         rows = list(csv.DictReader(file))
-    assert {row["sku"] for row in rows} == {*AWKWARD, *(f"'{text}" for text in FORMULAS)}
+    marked = [f'="{text}"' for text in CONVERTED] + [f"'{text}" for text in FORMULAS]
+    assert {row["sku"] for row in rows} == {*AWKWARD, *marked}
     assert list(rows[0]) == list(daily(project))
     assert [float(row["p90"]) for row in rows] == pytest.approx(daily(project).p90.tolist())
     assert rows[0]["date"] == "2025-03-11"
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["forecast.csv"]
+
+
+@pytest.mark.parametrize(("reader", "cells"), [("spreadsheet", ['="007"', "'=1+1"]), ("program", ["007", "=1+1"])])
+def test_a_reason_is_marked_like_an_id_and_a_program_gets_both_as_typed(tmp_path, reader, cells):
+    project = project_in(tmp_path, output={"csv": "forecast.csv", "csv_for": reader})
+    day = pd.Timestamp(march(11))
+    overrides = pd.DataFrame({FROM: [day], TO: day, FACTOR: 2.0, VALUE: float("nan"), REASON: "=1+1"})
+    publish(project, march(10), sales=poisson_sales(["007"]), overrides=overrides)
+    update_copies(project)
+    assert pd.read_csv(tmp_path / "forecast.csv", dtype=str).loc[0, ["sku", "override_reason"]].tolist() == cells
 
 
 def test_a_file_that_is_not_a_forecast_is_never_overwritten_and_the_other_copy_is_still_made(tmp_path):
@@ -56,7 +83,7 @@ def rows_in(project):
 def test_the_table_is_replaced_by_each_new_forecast_also_when_its_columns_change(tmp_path, output):
     for day, quantiles in [(10, [0.5]), (11, [0.5]), (12, [0.5, 0.975])]:
         project = project_in(tmp_path, output=output, forecast={"quantiles": quantiles})
-        publish(project, march(day), sales=poisson_sales(AWKWARD + FORMULAS))
+        publish(project, march(day), sales=poisson_sales(CONVERTED + AWKWARD + FORMULAS))
         assert copies_are_behind(project)
         update_copies(project)
         pd.testing.assert_frame_equal(rows_in(project), daily(project), check_dtype=False)
@@ -84,6 +111,7 @@ def test_a_copy_that_dies_halfway_leaves_the_old_rows_until_the_next_run(tmp_pat
             update_copies(project)
     finally:
         sql.event.remove(sql.Engine, "after_cursor_execute", die_after_some_rows)
+    gc.collect()  # The dead run's cursor holds SQLite's lock for as long as its traceback lives.
     pd.testing.assert_frame_equal(rows_in(project), before)
     assert copies_are_behind(project)
 

@@ -1,18 +1,15 @@
-from datetime import date
-
 import numpy as np
 import pandas as pd
 import pytest
 
-from deepglo.tasks.errors import Refused, SettingsError
-from deepglo.tasks.forecasts.checks import VOLUME_CHECK, check_volume
-from deepglo.tasks.forecasts.daily import read_partition, write_daily
-from deepglo.tasks.forecasts.summary import ForecastSummary
+from deepglo.tasks.forecasts.row_groups import read_partition
+from deepglo.tasks.forecasts.tables import write_forecast
 from deepglo.tasks.settings.forecasting import ForecastSettings
 from deepglo_core.baselines import SeasonalNaive
 from deepglo_core.data.frames import history_from_frame
 from deepglo_core.errors import ModelError
 from deepglo_core.forecaster import Runtime
+from deepglo_core.settings import Roles
 from tests.publishing import Spoilt, history_of, march, poisson_sales
 
 IDS = ["007", "7", "NA", "null", "1e5", "1234567890123456789", "1234567890123456788"]
@@ -20,12 +17,12 @@ IDS = ["007", "7", "NA", "null", "1e5", "1234567890123456789", "1234567890123456
 
 def write(path, history, forecaster=None, horizon=7):
     forecaster = forecaster or SeasonalNaive(horizon, 7)
-    return write_daily(forecaster, history, ForecastSettings(horizon=horizon), Runtime(), "the-model", path)
+    return write_forecast(forecaster, history, ForecastSettings(horizon=horizon), Runtime(), "the-model", path)
 
 
 def test_the_table_has_the_documented_columns_and_ids_as_typed(tmp_path):
     sales = poisson_sales(IDS)
-    summary = write(tmp_path / "daily.parquet", history_of(sales, march(10), partitions=3))
+    summary = write(tmp_path, history_of(sales, march(10), partitions=3))
     table = pd.read_parquet(tmp_path / "daily.parquet")
 
     quantiles = [f"p{level}" for level in (10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 99)]
@@ -38,12 +35,12 @@ def test_the_table_has_the_documented_columns_and_ids_as_typed(tmp_path):
     assert summary.series == 7
     assert summary.daily_totals == table.groupby("date")["mean"].sum().tolist()
     assert summary.recent_sales[-1] == sales[sales.date == "2025-03-10"].units.sum()
-    assert [path.name for path in tmp_path.iterdir()] == ["daily.parquet"]
+    assert {path.stem for path in tmp_path.iterdir()} == {"daily", "lead_time", "totals"}
 
 
 def test_each_partition_reads_back_alone_even_beside_empty_ones(tmp_path):
     history = history_of(poisson_sales(), march(10), partitions=5)
-    write(tmp_path / "daily.parquet", history)
+    write(tmp_path, history)
     for partition in range(5):
         rows = read_partition(tmp_path / "daily.parquet", partition)
         assert list(rows.sku.unique()) == list(history.read(partition, 1, 1).series.sku)
@@ -52,15 +49,37 @@ def test_each_partition_reads_back_alone_even_beside_empty_ones(tmp_path):
 def test_a_series_that_has_stopped_reporting_shows_its_last_sales_date(tmp_path):
     sales = poisson_sales()
     sales.loc[(sales.sku == "b") & (sales.date > "2025-03-07"), "units"] = np.nan
-    summary = write(tmp_path / "daily.parquet", history_of(sales, march(10)))
+    summary = write(tmp_path, history_of(sales, march(10)))
     last = pd.read_parquet(tmp_path / "daily.parquet").groupby("sku").last_sales_date.first()
     assert last.to_dict() == {"a": march(10), "b": march(7), "c": march(10)}
     assert summary.stale_series == 1
 
 
+def test_a_series_that_cannot_sell_is_0_in_every_table_and_its_method_says_why(tmp_path):
+    sales = poisson_sales(["selling", "delisted", "leaving", "closed", "later"]).assign(listed=1, open=1)
+    for sku, column, first, last in [
+        ("delisted", "listed", "03-05", "03-31"),
+        ("leaving", "listed", "03-13", "03-31"),
+        ("closed", "open", "03-11", "03-20"),
+        ("later", "listed", "01-01", "03-20"),
+    ]:
+        sales.loc[(sales.sku == sku) & sales.date.between(f"2025-{first}", f"2025-{last}"), [column, "units"]] = 0
+    roles = Roles(known=("listed", "open"), listed="listed", open="open")
+    sales = sales[sales.date >= "2025-02-01"]
+    write(tmp_path, history_from_frame(sales, keys=["sku"], date="date", demand="units", roles=roles, as_of=march(10)))
+    daily, lead_time = (pd.read_parquet(tmp_path / f"{name}.parquet") for name in ("daily", "lead_time"))
+    stopped = {"delisted": "delisted", "closed": "closed", "later": "not_launched"}
+    assert daily.groupby("sku").method.first().to_dict() == stopped | dict.fromkeys(
+        ["selling", "leaving"], "seasonal_naive"
+    )
+    for table in (daily, lead_time):
+        assert set(table.sku[(table[["mean", "p99"]] > 0).any(axis=1)]) == {"selling", "leaving"}
+    assert (daily["mean"][daily.sku == "leaving"] > 0).tolist() == [True] * 2 + [False] * 5
+
+
 def test_a_horizon_over_a_leap_day_has_one_row_for_each_calendar_day(tmp_path):
     sales = pd.DataFrame({"sku": "a", "date": pd.date_range("2028-01-01", "2028-02-25")})
-    write(tmp_path / "daily.parquet", history_of(sales.assign(units=sales.date.dt.day_of_week + 1), "2028-02-25"))
+    write(tmp_path, history_of(sales.assign(units=sales.date.dt.day_of_week + 1), "2028-02-25"))
     table = pd.read_parquet(tmp_path / "daily.parquet")
     assert list(table.date) == list(pd.date_range("2028-02-26", "2028-03-03").date)
     assert table["mean"].tolist() == [day.weekday() + 1 for day in table.date]
@@ -74,7 +93,7 @@ def test_one_odd_series_gets_a_labelled_fallback_and_the_others_are_untouched(tm
     history = history_of(poisson_sales(), march(10), partitions=1)
     forecasters = {"odd": Spoilt(7, 7, ("a",), value, quantile), "sound": Spoilt(7, 7, ()), "naive": None}
     summaries = {name: write(tmp_path / name, history, forecaster) for name, forecaster in forecasters.items()}
-    odd, sound, naive = (pd.read_parquet(tmp_path / name) for name in forecasters)
+    odd, sound, naive = (pd.read_parquet(tmp_path / name / "daily.parquet") for name in forecasters)
 
     pd.testing.assert_frame_equal(odd[odd.sku != "a"], sound[sound.sku != "a"])
     pd.testing.assert_frame_equal(odd[odd.sku == "a"], naive[naive.sku == "a"].assign(method="fallback"))
@@ -86,42 +105,10 @@ def test_a_big_promotion_a_launch_and_a_series_that_never_sold_keep_the_models_f
     sales = poisson_sales(["promoted", "launched", "unsold"]).query("sku != 'launched' or date > '2025-03-07'").copy()
     sales["units"] = sales.sku.map({"promoted": 20, "launched": 1, "unsold": 0})
     forecaster = Spoilt(7, 7, ("promoted", "launched", "unsold"), 600)
-    assert write(tmp_path / "daily.parquet", history_of(sales, march(10)), forecaster).fallbacks == 0
+    assert write(tmp_path, history_of(sales, march(10)), forecaster).fallbacks == 0
 
 
 def test_a_model_that_fails_on_most_series_is_at_fault_and_leaves_no_file(tmp_path):
     with pytest.raises(ModelError, match="2 of 3 series"):
-        write(tmp_path / "daily.parquet", history_of(poisson_sales(), march(10)), Spoilt(7, 7, ("a", "b")))
+        write(tmp_path, history_of(poisson_sales(), march(10)), Spoilt(7, 7, ("a", "b")))
     assert not list(tmp_path.iterdir())
-
-
-def test_a_key_named_like_an_output_column_is_refused_rather_than_overwritten(tmp_path):
-    sales = poisson_sales().rename(columns={"sku": "method"})
-    with pytest.raises(SettingsError, match="`method`"):
-        write(tmp_path / "daily.parquet", history_from_frame(sales, keys=["method"], date="date", demand="units"))
-
-
-def summary_of(sales, forecast, sellable=1):
-    counts = {"series": 1, "partitions": 1, "methods": {}, "stale_series": 0, "sellable_series": sellable}
-    return ForecastSummary(as_of=date(2025, 3, 1), recent_sales=sales, daily_totals=forecast, **counts)
-
-
-@pytest.mark.parametrize("forecast", [[100, 1300], [0.5, 0.2]], ids=["runaway", "collapse"])
-def test_a_total_far_from_recent_sales_is_refused_until_it_is_accepted(forecast):
-    summary = summary_of([100, None, 120, 90], forecast)
-    with pytest.raises(Refused, match=f"--as-of 2025-03-01 --accept {VOLUME_CHECK}"):
-        check_volume(summary)
-    check_volume(summary, [VOLUME_CHECK])
-
-
-def test_an_accepted_total_excuses_a_like_one_and_no_other():
-    accepted = summary_of([100], [1500])
-    check_volume(summary_of([100], [2000]), precedent=accepted)
-    for forecast in ([9000], [0.5]):
-        with pytest.raises(Refused):
-            check_volume(summary_of([100], forecast), precedent=accepted)
-
-
-def test_a_festive_peak_a_closure_and_a_reopening_are_not_refused():
-    for summary in (summary_of([100], [800]), summary_of([100], [0], sellable=0), summary_of([0, None], [500])):
-        assert check_volume(summary) is None

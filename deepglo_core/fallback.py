@@ -4,9 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from deepglo.tasks.forecasts.summary import FALLBACK
 from deepglo_core.baselines import SeasonalNaive
-from deepglo_core.data.forecast import Forecast
+from deepglo_core.data.forecast import FALLBACK, Forecast
 from deepglo_core.data.panel import Flags, Panel
 from deepglo_core.parts.calendar import season_length
 
@@ -17,7 +16,7 @@ FEWEST_DAYS_TO_JUDGE = 14
 
 def with_fallbacks(forecast: Forecast, panel: Panel) -> Forecast:
     """Replace each unsound series' whole forecast, and label it. No series has a say in another's."""
-    rows = np.flatnonzero(_impossible(forecast) | _absurd(forecast, panel))
+    rows = np.flatnonzero(_impossible(forecast) | absurd(forecast, panel))
     if not len(rows):
         return forecast
     horizon = len(forecast.dates)
@@ -36,7 +35,7 @@ def _impossible(forecast: Forecast) -> Flags:
     return np.asarray(~sound.all(1))
 
 
-def _absurd(forecast: Forecast, panel: Panel) -> Flags:
+def absurd(forecast: Forecast, panel: Panel) -> Flags:
     """A series that is new or has not sold takes its size from others, so its own days are no measure."""
     seen = np.isfinite(panel.demand) & panel.can_sell[:, : panel.history]
     best = np.max(panel.demand, axis=1, where=seen, initial=0).astype(np.float64)

@@ -1,0 +1,159 @@
+"""Scoring a backtest's lead-time demand and totals, from the tables that a night would have published."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from deepglo.tasks.backtest.sum_results import LeadTimeResult, RangeScores, TotalsResult
+from deepglo.tasks.backtest.windows import Window
+from deepglo.tasks.forecasts.group_sums import Run, Share, cut_into_runs
+from deepglo.tasks.forecasts.lead_time import lead_time_table
+from deepglo.tasks.forecasts.partition import Part
+from deepglo.tasks.forecasts.published import DAILY_FILE, LEAD_TIME_FILE, TOTALS_FILE
+from deepglo.tasks.forecasts.row_groups import read_partition
+from deepglo.tasks.forecasts.tables import PUBLISHED
+from deepglo.tasks.settings.forecasting import ForecastSettings, level_name
+from deepglo_core.data.forecast import quantile_column
+from deepglo_core.data.history import History, Mapper
+from deepglo_core.evaluation.actuals import Doubles
+from deepglo_core.evaluation.ranges import RangeSums, outcomes
+from deepglo_core.planning.totals import sum_by_group
+
+INDEPENDENT_FILE = "independent_days.parquet"
+
+Key = tuple[str, str, str]
+"""The model, the lead time or level, and the way in which the quantiles were made."""
+Found = list[tuple[Key, RangeSums]]
+
+
+def _independent_days(part: Part) -> pa.Table:
+    return lead_time_table(replace(part, forecast=replace(part.forecast, spread=part.forecast.spread.independent())))
+
+
+BACKTEST_TABLES = replace(PUBLISHED, by_series={**PUBLISHED.by_series, INDEPENDENT_FILE: _independent_days})
+
+
+@dataclass(frozen=True)
+class SumResults:
+    lead_times: list[LeadTimeResult]
+    totals: list[TotalsResult]
+
+
+@dataclass(frozen=True)
+class _Backtest:
+    history: History
+    folders: Mapping[str, Sequence[Path]]
+    """Each model's tables, for each window."""
+    windows: Sequence[Window]
+    settings: ForecastSettings
+
+    def amounts(self, path: Path, row_group: int) -> tuple[Doubles, Doubles]:
+        names = list(map(quantile_column, self.settings.quantiles))
+        table = read_partition(path, row_group, ["mean", *names])
+        return table["mean"].to_numpy(np.float64), table[names].to_numpy()
+
+
+def score_sums(
+    history: History,
+    folders: Mapping[str, Sequence[Path]],
+    windows: Sequence[Window],
+    settings: ForecastSettings,
+    mapper: Mapper,
+    work: Path,
+) -> dict[str, SumResults]:
+    backtest = _Backtest(history, folders, windows, settings)
+    with TemporaryDirectory(dir=work) as scratch:
+        parts = mapper(partial(_score_partition, backtest, Path(scratch).resolve()), range(history.partitions))
+        lead_times = _add_up(found for found, _ in parts)
+        runs = []
+        for window in range(len(windows)):
+            levels = zip(*(shares[window] for _, shares in parts), strict=True)
+            # Cut as the forecast's own totals were, run n is row group n of its table.
+            runs += [(window, *run) for run in enumerate(run for level in levels for run in cut_into_runs(level))]
+        totals = _add_up(mapper(partial(_score_run, backtest), runs))
+
+    def scores(sums: RangeSums) -> RangeScores:
+        return RangeScores.of(sums, settings.quantiles)
+
+    wanted, ways = settings.lead_times_in_use, [name for name in LeadTimeResult.model_fields if name != "days"]
+    return {
+        model: SumResults(
+            [
+                LeadTimeResult(days=days, **{way: scores(lead_times[model, str(days), way]) for way in ways})
+                for days in ([wanted] if isinstance(wanted, str) else wanted)
+                if (model, str(days), ways[0]) in lead_times
+            ],
+            [TotalsResult(level=key[1], published=scores(sums)) for key, sums in totals.items() if key[0] == model],
+        )
+        for model in folders
+    }
+
+
+def _score_partition(backtest: _Backtest, scratch: Path, partition: int) -> tuple[Found, list[list[Share]]]:
+    """The lead times' error sums, and for each window and level, this partition's share of what happened."""
+    history, settings = backtest.history, backtest.settings
+    panel = history.read(partition, (history.as_of.date() - backtest.windows[0].as_of).days + 1, 1)
+    keys, found, shares = list(panel.keys), [], []
+    for number, window in enumerate(backtest.windows):
+        folders = {model: paths[number] for model, paths in backtest.folders.items()}
+        forecast = read_partition(next(iter(folders.values())) / DAILY_FILE, partition, keys)[:: settings.horizon]
+        rows = pd.MultiIndex.from_frame(panel.series[keys]).get_indexer(pd.MultiIndex.from_frame(forecast))
+        start = int(panel.dates.searchsorted(pd.Timestamp(window.first_date)))
+        happened = outcomes(panel, slice(start, start + settings.horizon))[rows]
+        for model, folder in folders.items() if len(rows) else ():
+            found += _score_lead_times(backtest, model, folder, partition, happened)
+        series = panel.series.iloc[rows]
+        shares.append(
+            [
+                Share.put_aside(*sum_by_group(series[list(by)], happened), scratch / f"{partition}-{number}-{level}")
+                for level, by in enumerate(settings.groupings)
+            ]
+        )
+    return found, shares
+
+
+def _score_lead_times(backtest: _Backtest, model: str, folder: Path, partition: int, happened: Doubles) -> Found:
+    wanted, levels = backtest.settings.lead_times_in_use, backtest.settings.quantiles
+    days = read_partition(folder / LEAD_TIME_FILE, partition, ["days"])["days"].to_numpy()
+    series = np.repeat(np.arange(len(happened)), len(days) // len(happened))
+    mean, published = backtest.amounts(folder / LEAD_TIME_FILE, partition)
+    daily = backtest.amounts(folder / DAILY_FILE, partition)[1].reshape(len(happened), -1, len(levels))
+    ways = {
+        "published": published,
+        "summed_quantiles": daily.cumsum(1)[series, days - 1],
+        "independent_days": backtest.amounts(folder / INDEPENDENT_FILE, partition)[1],
+    }
+    summed = happened.cumsum(2)[series, :, days - 1]
+    chosen = {wanted: days > 0} if isinstance(wanted, str) else {str(one): days == one for one in wanted}
+    return [
+        ((model, name, way), RangeSums.of(summed[rows], mean[rows], quantiles[rows], levels))
+        for name, rows in chosen.items()
+        for way, quantiles in ways.items()
+    ]
+
+
+def _score_run(backtest: _Backtest, numbered: tuple[int, int, Run]) -> Found:
+    window, row_group, run = numbered
+    sums = run.sums()
+    happened = sums.transpose(0, 2, 1).reshape(-1, sums.shape[1])
+    level, found = level_name(tuple(run.groups.columns)), []
+    for model, folders in backtest.folders.items():
+        mean, quantiles = backtest.amounts(folders[window] / TOTALS_FILE, row_group)
+        found.append(
+            ((model, level, "published"), RangeSums.of(happened, mean, quantiles, backtest.settings.quantiles))
+        )
+    return found
+
+
+def _add_up(parts: Iterable[Found]) -> dict[Key, RangeSums]:
+    total: dict[Key, RangeSums] = {}
+    for found in parts:
+        for key, sums in found:
+            total[key] = total[key] + sums if key in total else sums
+    return total

@@ -1,0 +1,45 @@
+"""A Parquet file whose row groups are made by workers, and read back one at a time.
+
+It is one file because a reader opens that in one step, and so cannot mix the parts of two revisions.
+"""
+
+from collections.abc import Iterable, Mapping
+from itertools import chain
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+
+def put_aside(table: pa.Table, path: Path) -> Path:
+    """Uncompressed, since the one process that joins the parts should have as little to do as can be."""
+    with pa.ipc.new_file(path, table.schema) as writer:
+        writer.write_table(table)
+    return path
+
+
+def mapped(path: Path) -> pa.Table:
+    with pa.memory_map(str(path)) as file:
+        return pa.ipc.open_file(file).read_all()
+
+
+def write_row_groups(tables: Iterable[pa.Table], target: Path, metadata: Mapping[str, str] | None = None) -> None:
+    """One row group for each table, even an empty one. There must be at least one."""
+    rest = iter(tables)
+    first = next(rest)
+    repeating = [field.name for field in first.schema if not pa.types.is_floating(field.type)]
+    # Without Arrow's own schema in the file, a dictionary column reads back as plain text.
+    options = {"use_dictionary": repeating, "write_statistics": repeating, "store_schema": False}
+    with pq.ParquetWriter(target, first.schema, **options) as writer:
+        for table in chain([first], rest):
+            writer.write_table(table, row_group_size=max(len(table), 1))
+        if metadata:
+            writer.add_key_value_metadata(metadata)
+
+
+def read_partition(path: Path, partition: int, columns: list[str] | None = None) -> pd.DataFrame:
+    """One partition of a daily or lead-time table: its series in key order, each with its rows in order."""
+    with pq.ParquetFile(path) as file:
+        frame: pd.DataFrame = file.read_row_group(partition, columns).to_pandas(date_as_object=False)
+    return frame

@@ -1,0 +1,79 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from deepglo.tasks.forecasts import group_sums
+from tests.tasks.backtest.support import history_of, project_in, run_backtest, weekly_sales
+
+SKUS = [f"{number:03}" for number in range(12)]
+ATTRIBUTES = pd.DataFrame({"sku": SKUS, "aisle": ["dry", "cold", "frozen"] * 4, "lead": ["2", "5", "7", ""] * 3})
+
+
+def backtest_in(folder, lead_times):
+    """Scores, the sales and the tables. One day is unknown, one is out of stock and one series is launched late."""
+    roles = {"past": ["empty"], "stockout": "empty"}
+    project = project_in(folder, {"lead_times": lead_times, "totals": [["aisle"], ["sku"]]}, ATTRIBUTES, **roles)
+    sales = weekly_sales(SKUS).assign(empty=0)
+    sales.loc[(sales.sku == "004") & (sales.date == "2027-03-13"), "units"] = np.nan
+    sales.loc[(sales.sku == "005") & (sales.date == "2027-03-24"), "empty"] = 1
+    sales = sales[(sales.sku != "001") | (sales.date > "2027-03-14")]
+    history = history_of(project, sales, attributes=ATTRIBUTES, partitions=5)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(group_sums, "ROWS_IN_A_RUN", 4)
+        results, entries = run_backtest(project, history, folder)
+
+    def table(name):
+        return pd.concat(pd.read_parquet(window / f"{name}.parquet") for window in entries["seasonal_naive"].folders)
+
+    daily = table("daily").merge(sales.assign(date=sales.date.dt.date)).merge(ATTRIBUTES)
+    return results.models["seasonal_naive"], daily, table
+
+
+@pytest.fixture(scope="module")
+def backtest(tmp_path_factory):
+    return backtest_in(tmp_path_factory.mktemp("work"), [3, 7])
+
+
+def sums(daily, by):
+    return daily.groupby(by)[["units", "empty", "p90"]].sum(skipna=False).reset_index()
+
+
+def assert_scores(scores, rows):
+    exact = rows.dropna(subset="units").query("empty == 0")
+    shortfall = exact.units - exact.p90
+    assert (scores.scored, scores.stockouts, scores.unknown) == (
+        len(exact),
+        rows["empty"].sum(),
+        rows.units.isna().sum(),
+    )
+    assert scores.at(0.9).pinball == pytest.approx(np.maximum(0.9 * shortfall, -0.1 * shortfall).mean(), rel=1e-5)
+    assert scores.at(0.9).coverage == pytest.approx((shortfall < 0).mean() + (shortfall == 0).mean() / 2)
+
+
+def test_lead_time_scores_equal_the_tables_joined_to_sales(backtest):
+    result, daily, table = backtest
+    assert [one.days for one in result.lead_times] == [3, 7]
+    for one in result.lead_times:
+        within = daily[(pd.to_datetime(daily.date) - pd.to_datetime(daily.as_of)).dt.days <= one.days]
+        summed = sums(within, ["sku", "as_of"])
+        assert_scores(one.summed_quantiles, summed)
+        for scores, name in [(one.published, "lead_time"), (one.independent_days, "independent_days")]:
+            assert_scores(scores, summed.drop(columns="p90").merge(table(name).query(f"days == {one.days}")))
+    assert table("independent_days").p90.sum() < table("lead_time").p90.sum()
+
+
+def test_totals_scores_equal_the_table_joined_to_sales(backtest):
+    result, daily, table = backtest
+    assert [one.level for one in result.totals] == ["total", "aisle", "sku"]
+    for one, by in zip(result.totals, [[], ["aisle"], ["sku"]], strict=True):
+        rows = sums(daily, [*by, "date"]).drop(columns="p90").merge(table("totals").query(f"level == '{one.level}'"))
+        assert_scores(one.published, rows)
+        exact = rows.dropna(subset="units").query("empty == 0")
+        assert one.published.bias == pytest.approx(exact["mean"].sum() / exact.units.sum() - 1)
+
+
+def test_lead_times_of_each_series_own_are_scored_together(tmp_path):
+    result, _, _ = backtest_in(tmp_path, "lead")
+    (own,) = result.lead_times
+    assert own.days == "lead"
+    assert own.published.scored + own.published.stockouts + own.published.unknown == 11 + 12
