@@ -7,7 +7,8 @@ from prefect.artifacts import create_markdown_artifact
 
 from deepglo.tasks.forecasts.live_scores import LiveAccuracy
 from deepglo.tasks.forecasts.manifest import Manifest
-from deepglo.tasks.forecasts.report import notices, totals_chart, validation_headline
+from deepglo.tasks.forecasts.report import notices, validation_headline
+from deepglo.tasks.forecasts.sketch import sketch_totals
 from deepglo.tasks.models.card import GateResult, ModelCard
 from deepglo.tasks.reports.markdown import table, text
 from deepglo.tasks.reports.wording import counted, units
@@ -21,7 +22,7 @@ def show_validation(report: ValidationReport) -> None:
 
 
 def show_forecast(manifest: Manifest, model: ModelCard) -> None:
-    summary, chart = manifest.summary, totals_chart(manifest.summary)
+    summary = manifest.summary
     _show(
         "forecast",
         f"Forecast from {manifest.as_of}",
@@ -30,7 +31,7 @@ def show_forecast(manifest: Manifest, model: ModelCard) -> None:
             f"{manifest.model_id} on commit {manifest.commit}."
         ),
         *(f"> {text(notice)}" for notice in notices(summary, model)),
-        f"![{chart.description}]({chart.data_uri})",
+        f"![Total sales on recent days, then the total forecast]({sketch_totals(summary)})",
         table(["Method", "Series"], [(method, f"{count:,}") for method, count in summary.methods.items()]),
     )
 
@@ -42,6 +43,7 @@ def show_accuracy(accuracy: LiveAccuracy) -> None:
         f"> {text(accuracy.drift)}" if accuracy.drift else "",
         table(*accuracy.table()) if accuracy.scores else "No earlier night's forecast can be scored yet.",
         text(accuracy.movement_sentence() or ""),
+        table(*accuracy.override_table()) if accuracy.overrides else "",
     )
 
 

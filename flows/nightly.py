@@ -17,11 +17,10 @@ from deepglo.tasks.business_dates import Timetable
 from deepglo.tasks.compute import open_runtime
 from deepglo.tasks.errors import Refused
 from deepglo.tasks.forecasts import copies, retention
-from deepglo.tasks.forecasts.accuracy import score_live
 from deepglo.tasks.forecasts.backfills import missed_dates
 from deepglo.tasks.forecasts.checks import widespread_fallbacks
 from deepglo.tasks.forecasts.journal import journalled
-from deepglo.tasks.forecasts.live_scores import LiveAccuracy
+from deepglo.tasks.forecasts.live_scores import LiveAccuracy, read_accuracy
 from deepglo.tasks.forecasts.manifest import Manifest
 from deepglo.tasks.forecasts.published import Published
 from deepglo.tasks.models.card import ModelCard
@@ -118,15 +117,28 @@ def _night(project: Project, runtime: Runtime, intake: Intake) -> Night:
     finally:
         # The forecast is out, and a copy that fails takes nothing else with it.
         artifacts.show_forecast(manifest, model)
-        accuracy = score_earlier_forecasts(project, intake, manifest, runtime)
+        accuracy = _tell_accuracy(project, manifest)
         if outgrown := model.outgrown(intake.as_of):
             alert(project, "drift", "the history has doubled since training", outgrown, once=f"outgrown {model.id}")
         if odd := widespread_fallbacks(manifest.summary):
             advice = f"Model {model.id} no longer suits the data. {odd} Seasonal naive stands in. Run `deepglo train`."
             alert(project, "drift", "many series have fallen back", advice, once=f"fallbacks {model.id}")
         if project.settings.output.keep_days:
-            prune(project, wait_for=[accuracy])
+            prune(project, wait_for=[manifest])
     return Night(choice, training, model, publication, accuracy)
+
+
+def _tell_accuracy(project: Project, manifest: Manifest) -> LiveAccuracy:
+    accuracy = read_accuracy(Published(project), manifest.as_of)
+    if accuracy is None:
+        advice = "Its tables are whole, but its report is short and nothing was scored. The run's log says why."
+        alert(project, "failure", "the forecast went out unreviewed", advice, once=f"unreviewed {manifest.as_of}")
+        return LiveAccuracy(as_of=manifest.as_of, horizon=manifest.summary.horizon)
+    artifacts.show_accuracy(accuracy)
+    if accuracy.drift:
+        advice = f"{accuracy.drift} Check the sales and the plan, then run `deepglo train`."
+        alert(project, "drift", "accuracy has fallen", advice, once=f"since {accuracy.drifting_since}")
+    return accuracy
 
 
 def _mend_copies(project: Project) -> None:
@@ -149,16 +161,6 @@ def choose_model(project: Project, intake: Intake) -> Choice:
 @stage("Copy the forecast")
 def update_copies(project: Project) -> None:
     copies.update_copies(project)
-
-
-@stage("Score earlier forecasts")
-def score_earlier_forecasts(project: Project, intake: Intake, manifest: Manifest, runtime: Runtime) -> LiveAccuracy:
-    accuracy = score_live(project, manifest, intake.history(project), runtime)
-    artifacts.show_accuracy(accuracy)
-    if accuracy.drift:
-        advice = f"{accuracy.drift} Check the sales and the plan, then run `deepglo train`."
-        alert(project, "drift", "accuracy has fallen", advice, once=f"since {accuracy.drifting_since}")
-    return accuracy
 
 
 @stage("Prune old output")

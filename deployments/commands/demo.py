@@ -1,5 +1,6 @@
 """`deepglo demo`"""
 
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -19,10 +20,10 @@ def demo(
     from deepglo.tasks.backtest.results import REPORT_FILE as BACKTEST_REPORT
     from deepglo.tasks.backtest.verdict import verdict
     from deepglo.tasks.demo.folder import SCRIPT, DemoFolder
-    from deepglo.tasks.forecasts.published import DAILY_FILE, REPORT_FILE, Published
+    from deepglo.tasks.forecasts.published import DAILY_FILE, LEAD_TIME_FILE, REPORT_FILE, TOTALS_FILE, Published
     from deepglo.tasks.project import Project
 
-    shop, retailer = DemoFolder(folder, SCRIPT), SCRIPT.retailer
+    shop, retailer = DemoFolder.open(folder, SCRIPT, datetime.now(UTC).date()), SCRIPT.retailer
     shop.prepare()
     project = Project.open(folder)
     console.print(
@@ -44,13 +45,14 @@ def demo(
                 night = nightly(str(project.root), day)
             assert night
             work = "trained a model" if night.training else "rolled the same model forward"
-            console.print(f"{day}: took in the day's sales, {work}, and published {SCRIPT.horizon} days of forecasts.")
+            console.print(f"{day}: took in the new sales, {work}, and published {SCRIPT.horizon} days of forecasts.")
         with progress_bars("Backtest"):
             outcome = verdict(backtest(str(project.root), DEFAULT_OUT, SCRIPT.windows))
 
     latest = folder / project.forecasts.name / "latest"
     console.print(f"Backtest on the simulated sales: {outcome.headline}.\n")
-    console.print(f"Forecast:         {latest / DAILY_FILE}")
-    console.print(f"Forecast report:  {latest / REPORT_FILE}")
+    console.print(f"Forecast:         {latest / DAILY_FILE}, with {LEAD_TIME_FILE} and {TOTALS_FILE}")
+    console.print(f"Morning report:   {latest / REPORT_FILE}")
     console.print(f"Backtest report:  {folder / DEFAULT_OUT / BACKTEST_REPORT}")
-    console.print("\nNext: `deepglo status` in that folder, or `deepglo init YOUR_FILE` in a new one.")
+    console.print("\nNext, in that folder: `deepglo status`, or `deepglo explain S001 SIM000001`.")
+    console.print("For your own sales, in a new one: `deepglo init YOUR_FILE`.")

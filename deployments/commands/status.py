@@ -12,6 +12,7 @@ from deepglo.deployments.terminal import HERE, JsonOption, ProjectOption, consol
 if TYPE_CHECKING:
     from deepglo.tasks.status import Status
 
+_OVERRIDES_SHOWN = 10
 _OUTCOMES = {"unfinished": "still running, or killed", "done": "done", "refused": "refused", "failed": "failed"}
 
 
@@ -58,5 +59,11 @@ def _print(found: Status) -> None:
         print_table(*found.accuracy.table())
         if movement := found.accuracy.movement_sentence():
             console.print(movement)
+    if found.accuracy and found.accuracy.overrides:
+        console.print("\nOverrides, with their typical miss in units for one series on one day")
+        header, rows = found.accuracy.override_table()
+        print_table(header, rows[:_OVERRIDES_SHOWN])
+        if more := len(rows[_OVERRIDES_SHOWN:]):
+            console.print(f"The report has {more} more.")
     for warning in found.warnings:
         console.print(f"\n{warning}", style="yellow")

@@ -1,6 +1,7 @@
 """The demo's project folder, into which the simulated retailer drops its sales day by day."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from functools import cached_property
 from pathlib import Path
@@ -9,16 +10,18 @@ import pandas as pd
 import tomli_w
 
 from deepglo.tasks.atomic import STAGING_PREFIX, write_text
+from deepglo.tasks.demo import events
 from deepglo.tasks.demo.simulator import SALES_COLUMNS, Retailer, Simulation
 from deepglo.tasks.errors import SettingsError
 from deepglo.tasks.settings import SETTINGS_FILE
 
 HEADER = """\
 # A SIMULATED retailer, made by `deepglo demo`. No store, item or sale in this folder is real.
+# Its sales end on {last_day}.
 # To forecast your own sales, run `deepglo init YOUR_FILE` in another folder.
 
 """
-SALES, ITEMS, PLAN = "sales", "simulated-items.csv", "simulated-plan.csv"
+SALES, PLAN, ITEMS, OVERRIDES = "sales", "plan", "simulated-items.csv", "simulated-overrides.csv"
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,8 @@ class Script:
     """What the demo does, sized to take about two minutes on two cores."""
 
     retailer: Retailer = Retailer(series=240, days=800)  # noqa: RUF009 (frozen)
-    nights: int = 3
+    nights: tuple[int, ...] = (7, 1, 0)
+    """In days before the last. The first is a week back, so that there is a live accuracy to judge."""
     horizon: int = 14
     windows: int = 4
     steps: int = 300
@@ -42,21 +46,34 @@ class DemoFolder:
     root: Path
     script: Script
 
+    @classmethod
+    def open(cls, root: Path, script: Script, today: date) -> "DemoFolder":
+        """A new demo's sales end yesterday, so that its forecast is fresh. One that has begun keeps its dates."""
+        settings = root / SETTINGS_FILE
+        begun = settings.is_file() and re.search(rb"sales end on (\d{4}-\d\d-\d\d)\.", settings.read_bytes())
+        last_day = date.fromisoformat(begun[1].decode()) if begun else today - timedelta(1)
+        return cls(root, replace(script, retailer=replace(script.retailer, last_day=last_day)))
+
     @property
     def nights(self) -> list[date]:
-        return [self.script.retailer.last_day - timedelta(days) for days in reversed(range(self.script.nights))]
+        return [self.script.retailer.last_day - timedelta(days) for days in self.script.nights]
 
     def prepare(self) -> None:
-        """Write the settings, the attributes, the plan, and the sales from before the first night."""
+        """Write the settings, the attributes, the plan, the overrides, and the sales from before the first night."""
         self._require_own()
         if not (self.root / SETTINGS_FILE).exists():
             write_text(self.root / SETTINGS_FILE, self._settings)
         self._add(self.root / ITEMS, self._simulation.attributes)
-        self._add(self.root / PLAN, self._simulation.plan(first=self.nights[0] + timedelta(1)))
-        self._add(self._drop("history"), self._simulation.sales(last=self.nights[0] - timedelta(1)))
+        self._add(self._drop(PLAN, "regular"), self._simulation.plan(first=self.nights[0] + timedelta(1)))
+        self._add(self.root / OVERRIDES, events.overrides(self.nights[-1]))
+        self._add(self._drop(SALES, "history"), self._simulation.sales(last=self.nights[0] - timedelta(1)))
 
-    def deliver(self, day: date) -> None:
-        self._add(self._drop(day), self._simulation.sales(day, day))
+    def deliver(self, night: date) -> None:
+        """The sales since the night before, and on the last night a change of plan."""
+        first = max((day + timedelta(1) for day in self.nights if day < night), default=night)
+        self._add(self._drop(SALES, night), self._simulation.sales(first, night))
+        if night == self.nights[-1]:
+            self._add(self._drop(PLAN, "promotion"), events.late_promotion(self._simulation))
 
     def _require_own(self) -> None:
         """Simulated sales must never join real ones, as they would in a demo folder that has been put to use."""
@@ -68,26 +85,27 @@ class DemoFolder:
             raise SettingsError(
                 f"{self.root} is not empty, and does not hold the demo's {SETTINGS_FILE} unchanged. {fix}"
             )
-        if others := _contents(self.root / SALES) - {self._drop(name) for name in ("history", *map(str, self.nights))}:
+        if others := _contents(self.root / SALES) - {self._drop(SALES, name) for name in ("history", *self.nights)}:
             raise SettingsError(f"{min(others)} is not one of the demo's files. {fix}")
 
     @cached_property
     def _simulation(self) -> Simulation:
-        return self.script.retailer.simulate()
+        return events.with_events(self.script.retailer.simulate())
 
     @property
     def _settings(self) -> str:
         tables = {
-            "sales": {"source": self._drop("*").relative_to(self.root).as_posix(), **SALES_COLUMNS},
+            "sales": {"source": f"{SALES}/simulated-*.csv", **SALES_COLUMNS},
             "attributes": {"source": ITEMS},
-            "plan": {"source": PLAN},
-            "forecast": {"horizon": self.script.horizon},
+            "plan": {"source": f"{PLAN}/simulated-*.csv"},
+            "overrides": {"source": OVERRIDES},
+            "forecast": {"horizon": self.script.horizon, "totals": [["category"], ["store"]]},
             "model": {"steps": self.script.steps},
         }
-        return HEADER + tomli_w.dumps(tables)
+        return HEADER.format(last_day=self.script.retailer.last_day) + tomli_w.dumps(tables)
 
-    def _drop(self, name: date | str) -> Path:
-        return self.root / SALES / f"simulated-{name}.csv"
+    def _drop(self, folder: str, name: object) -> Path:
+        return self.root / folder / f"simulated-{name}.csv"
 
     @staticmethod
     def _add(path: Path, table: pd.DataFrame) -> None:

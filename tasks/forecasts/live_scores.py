@@ -1,14 +1,16 @@
 """How the published forecasts have done against the sales that arrived since: the record that each night leaves."""
 
 from datetime import date
-from pathlib import Path
 
-from pydantic import BaseModel
+from pydantic import BaseModel, computed_field
 
+from deepglo.tasks.forecasts.override_scores import OverrideScore, add_up
+from deepglo.tasks.forecasts.published import Published
 from deepglo.tasks.project import Project
 from deepglo.tasks.records import Record
-from deepglo.tasks.reports.wording import number
+from deepglo.tasks.reports.wording import number, units
 
+ACCURACY_FILE = "accuracy.json"
 DRIFT_DAYS = 7
 """Fewer scored days than this are too noisy to call drift."""
 DRIFT_WQL_RATIO = 1.1
@@ -16,7 +18,7 @@ DRIFT_BIAS = 0.2
 
 
 class LiveScore(BaseModel, frozen=True):
-    """One earlier night's forecast, over those of its days that have passed. None is undefined."""
+    """The model's own numbers of one earlier night, over those of its days that have passed. None is undefined."""
 
     as_of: date
     model_id: str
@@ -46,11 +48,23 @@ class LiveAccuracy(Record, frozen=True):
     movement: Movement | None = None
     drifting_since: date | None = None
     """The first night of an unbroken run of drift, which is alerted once."""
+    override_ledger: tuple[OverrideScore, ...] = ()
+    """What the next night carries on from."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def overrides(self) -> list[OverrideScore]:
+        return add_up(self.override_ledger)
+
+    @property
+    def judged(self) -> LiveScore | None:
+        """The newest forecast with enough scored days."""
+        return next((score for score in self.scores if score.days >= min(DRIFT_DAYS, self.horizon)), None)
 
     @property
     def drift(self) -> str | None:
-        """Why the newest forecast with enough scored days is cause for concern, if it is."""
-        score = next((score for score in self.scores if score.days >= min(DRIFT_DAYS, self.horizon)), None)
+        """Why the judged forecast is cause for concern, if it is."""
+        score = self.judged
         if score is None:
             return None
         subject = f"Over {score.days} days, the forecast from {score.as_of}"
@@ -74,6 +88,14 @@ class LiveAccuracy(Record, frozen=True):
         ]
         return header, rows
 
+    def override_table(self) -> tuple[list[str], list[list[str]]]:
+        header = ["Override", "Through", "Its miss", "Model's miss", "Outcome"]
+        rows = [
+            [score.reason, str(score.last), units(score.miss), units(score.model_miss), score.outcome]
+            for score in self.overrides
+        ]
+        return header, rows
+
     def movement_sentence(self) -> str | None:
         if self.movement is None:
             return None
@@ -81,14 +103,13 @@ class LiveAccuracy(Record, frozen=True):
         return f"Since {self.movement.since}, the forecast has moved by {moved} series by series, and {net} in total."
 
 
-def accuracy_path(project: Project, as_of: date) -> Path:
-    return _folder(project) / f"{as_of}.json"
+def read_accuracy(published: Published, as_of: date) -> LiveAccuracy | None:
+    """None if that date had no night, or its review failed."""
+    night = published.night(as_of)
+    return LiveAccuracy.read_if_whole(published.folder(night) / ACCURACY_FILE) if night else None
 
 
 def newest_accuracy(project: Project, before: date = date.max) -> LiveAccuracy | None:
-    earlier = [path for path in _folder(project).glob("????-??-??.json") if path.stem < before.isoformat()]
-    return LiveAccuracy.read_if_whole(max(earlier)) if earlier else None
-
-
-def _folder(project: Project) -> Path:
-    return project.state / "accuracy"
+    published = Published(project)
+    records = (read_accuracy(published, as_of) for as_of in reversed(published.dates()) if as_of < before)
+    return next(filter(None, records), None)

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from datetime import date, timedelta
 
-from deepglo.tasks.forecasts.live_scores import accuracy_path
 from deepglo.tasks.forecasts.published import Published
 from deepglo.tasks.models.registry import Registry
 from deepglo.tasks.project import Project
@@ -33,7 +32,6 @@ def prune(project: Project) -> Pruned:
             if max([as_of, *(manifest.kept_from for manifest in manifests)]) < oldest_kept
         ]
         for as_of in dates:
-            accuracy_path(project, as_of).unlink(missing_ok=True)
             published.withdraw(as_of, old_forecasts)
             del revisions[as_of]
 

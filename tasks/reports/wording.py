@@ -31,3 +31,8 @@ def counted(count: float, one: str, many: str | None = None) -> str:
 def listed(words: Iterable[str]) -> str:
     *first, last = words
     return f"{', '.join(first)} and {last}" if first else last
+
+
+def clipped(text: str, longest: int = 100) -> str:
+    """Long ids often differ only at one end, so it is the middle that goes."""
+    return text if len(text) <= longest else f"{text[: longest * 2 // 3]}…{text[-(longest // 4) :]}"

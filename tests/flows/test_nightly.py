@@ -27,14 +27,14 @@ def artifact(artifacts, key):
 
 def test_the_first_night_trains_through_the_gate_and_shows_each_stage(first_night):
     shop, state = first_night
-    run, tasks, artifacts = recorded(state, "Score earlier forecasts")
+    run, tasks, artifacts = recorded(state, "Publish")
     assert run.name == "nightly 2025-03-10"
     assert set(shop.daily().method) == {"deepglo"}
 
     chain = [
         *("Ingest", "Validate", "Commit", "Choose the model", "Train TCN-MF for the gate", "Train hybrid for the gate"),
         *("Backtest", "Train TCN-MF", "Train hybrid", "Check the model", "Promote", "Roll and forecast"),
-        *("Check the forecast", "Report", "Publish", "Score earlier forecasts"),
+        *("Check the forecast", "Review", "Report", "Publish"),
     ]
     assert set(tasks) == {*chain, "Backtest report"}
     for before, after in [*pairwise(chain), ("Backtest", "Backtest report")]:
@@ -59,7 +59,7 @@ def test_later_nights_roll_the_same_weights_and_score_the_earlier_ones(shop):
     assert (set(shop.daily().as_of), set(shop.daily().model_id)) == ({shop.day(1)}, {model_id})
     assert state.result().accuracy.movement.absolute > 0
     assert [score.as_of for score in state.result().accuracy.scores] == [shop.day(0)]
-    _, tasks, artifacts = recorded(state, "Score earlier forecasts")
+    _, tasks, artifacts = recorded(state, "Publish")
     assert not [name for name in tasks if name.startswith("Train")]
     assert "Naive WQL" in artifact(artifacts, "live-accuracy")
 
@@ -106,8 +106,8 @@ def test_a_quarantined_row_costs_no_forecast_and_is_shown_as_text(shop):
     page = (shop.root / "forecasts/latest/report.html").read_text()
     assert "quarantined" in page
     assert "&lt;b&gt;12&lt;/b&gt;" in page
-    assert "<svg" in page
-    assert not re.search(r'<b>|<script|(src|href)="(?!#|data:)', page)
+    assert "Find a series" in page
+    assert not re.search(r'<b>|(src|href)="(?!#|data:)', page)
 
 
 def test_a_real_event_is_published_once_it_is_accepted(shop):

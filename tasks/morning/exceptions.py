@@ -1,0 +1,210 @@
+"""What deserves a planner's look, ranked by the units at stake."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from deepglo.tasks.morning.aligned import Aligned
+from deepglo.tasks.morning.changes import CAUSES, NEW, STOPPED, Changes
+from deepglo.tasks.morning.earlier import WEEK
+from deepglo.tasks.reports.wording import clipped
+from deepglo_core.data.forecast import FALLBACK
+from deepglo_core.data.panel import Flags, Floats, Panel
+
+Doubles = NDArray[np.float64]
+
+MOVER = "mover"
+"""Not an exception: any change, for the list of the biggest."""
+SHOWN_PER_KIND = 25
+GROUPS_PER_PARTITION = 200
+BIG_MOVE, BIG_MISS = 0.2, 0.3
+RECENT_DAYS, NEW_DAYS = 28, 14
+
+
+@dataclass(frozen=True)
+class Finding:
+    """About one series, or about the series of one store or override."""
+
+    kind: str
+    subject: str
+    stake: float
+    now: float
+    before: float
+    series: int = 1
+    row: int | None = None
+    """Where its series is in its partition. None for a group."""
+    partition: int = 0
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Stakes:
+    """One kind of exception over a partition. Each array is (series,), and a stake of 0 is no exception."""
+
+    kind: str
+    stake: Doubles
+    now: Doubles
+    before: Doubles | None = None
+    notes: NDArray[np.str_] | None = None
+    groups: pd.Series[str] | None = None
+
+
+@dataclass(frozen=True)
+class Exceptions:
+    findings: list[Finding]
+    counts: dict[str, int]
+    """How many series each kind concerns, among the findings or not."""
+
+    @classmethod
+    def of(cls, parts: Sequence[Exceptions]) -> Exceptions:
+        """The largest of each kind over all partitions, largest first."""
+        merged: dict[object, Finding] = {}
+        for one in (finding for part in parts for finding in part.findings):
+            key = (one.kind, one.subject) if one.row is None else (one.kind, one.partition, one.row)
+            merged[key] = _joined(merged[key], one) if key in merged else one
+        ranked = sorted(merged.values(), key=_rank)
+        counts = {kind: sum(part.counts[kind] for part in parts) for kind in parts[0].counts}
+        kept = [one for kind in counts for one in [one for one in ranked if one.kind == kind][:SHOWN_PER_KIND]]
+        return cls(sorted(kept, key=_rank), counts)
+
+
+def _rank(finding: Finding) -> tuple[float, str, str]:
+    return -finding.stake, finding.subject, finding.kind
+
+
+def _joined(one: Finding, other: Finding) -> Finding:
+    return replace(
+        one, **{name: getattr(one, name) + getattr(other, name) for name in ("stake", "now", "before", "series")}
+    )
+
+
+def largest(values: Doubles, count: int) -> NDArray[np.intp]:
+    """The rows of the largest values above 0, largest first."""
+    rows = np.argsort(-values, kind="stable")[:count]
+    return rows[values[rows] > 0]
+
+
+def series_names(panel: Panel, rows: NDArray[np.intp]) -> list[str]:
+    keys = panel.series[list(panel.keys)].take(rows)
+    return [" · ".join(map(clipped, key)) for key in keys.itertuples(index=False)]
+
+
+def find_exceptions(
+    panel: Panel,
+    tonight: Aligned,
+    changes: Changes | None,
+    week_old: Aligned | None,
+    store: str | None,
+    partition: int,
+    quota: int,
+) -> Exceptions:
+    """Up to `quota` series of each kind."""
+    scatter = _scatter(panel)
+    kinds = [*_standing(panel, tonight, store)]
+    if changes:
+        kinds += _moves(changes, scatter)
+    if week_old:
+        kinds.append(_misses(panel, week_old, scatter))
+    findings = [finding for stakes in kinds for finding in _findings(stakes, panel, partition, quota)]
+    overridden, by_reason = _overrides(tonight)
+    counts = {stakes.kind: int(np.count_nonzero(stakes.stake)) for stakes in kinds}
+    return Exceptions([*findings, *by_reason], counts | {"override": overridden})
+
+
+def _findings(stakes: Stakes, panel: Panel, partition: int, quota: int) -> list[Finding]:
+    if stakes.groups is not None:
+        rows = np.flatnonzero(stakes.stake)
+        sums = pd.Series(stakes.stake[rows]).groupby(stakes.groups.take(rows).to_numpy()).agg(["sum", "size"])
+        return [
+            Finding(stakes.kind, f"{stakes.groups.name} {clipped(name)}", stake, stake, 0, count)
+            for name, stake, count in sums.nlargest(GROUPS_PER_PARTITION, "sum").itertuples()
+        ]
+    rows = largest(stakes.stake, quota)
+    return [
+        Finding(
+            stakes.kind,
+            name,
+            float(stakes.stake[row]),
+            float(stakes.now[row]),
+            0 if stakes.before is None else float(stakes.before[row]),
+            row=int(row),
+            partition=partition,
+            note="" if stakes.notes is None else str(stakes.notes[row]),
+        )
+        for row, name in zip(rows, series_names(panel, rows), strict=True)
+    ]
+
+
+def _standing(panel: Panel, tonight: Aligned, store: str | None) -> Iterator[Stakes]:
+    """The kinds that need no earlier forecast."""
+    next_week = tonight.mean[:, :WEEK].sum(1, dtype=np.float64)
+    known = ~np.isnan(panel.demand)
+    yield Stakes("fallback", next_week * (tonight.methods == FALLBACK), next_week)
+
+    selling_days = (known & panel.can_sell[:, : panel.history]).sum(1)
+    young = (selling_days < NEW_DAYS) & (panel.history >= RECENT_DAYS) | (selling_days == 0)
+    yield Stakes("new", next_week * young, selling_days.astype(np.float64))
+
+    stale = ~known[:, -1] & known.any(1)
+    stores = panel.series[store] if store in panel.keys and len(panel.keys) > 1 else None
+    yield Stakes("stale", next_week * stale, next_week, groups=stores)
+
+    if panel.stockout is not None:
+        out = (panel.stockout * panel.can_sell[:, : panel.history])[:, -WEEK:]
+        open_days = panel.can_sell[:, panel.history :][:, : min(WEEK, tonight.edition.horizon)].sum(1)
+        daily = tonight.model_mean[:, :WEEK].sum(1, dtype=np.float64) / open_days.clip(min=1)
+        yield Stakes("stockout", out.sum(1) * daily, (out > 0).sum(1).astype(np.float64))
+
+
+def _moves(changes: Changes, scatter: Doubles) -> Iterable[Stakes]:
+    size, causes = np.abs(changes.now - changes.before), np.array(CAUSES)[changes.cause]
+    big = (size > BIG_MOVE * changes.before) & (size > scatter * np.sqrt(changes.days))
+    # New, stopped and overridden series are kinds of their own.
+    unexplained = ~np.isin(changes.cause, (NEW, STOPPED, CAUSES.index("Override")))
+    wanted = {MOVER: True, "move": big & unexplained, "stopped": changes.cause == STOPPED}
+    return [Stakes(kind, size * where, changes.now, changes.before, causes) for kind, where in wanted.items()]
+
+
+def _misses(panel: Panel, forecast: Aligned, scatter: Doubles) -> Stakes:
+    """Over the last week's days in stock, as far as the forecast covered them."""
+    age = (panel.as_of.date() - forecast.edition.as_of).days
+    steps = np.arange(max(age - WEEK, 0), min(age, forecast.edition.horizon))
+    days = panel.history - age + steps
+    scored = _in_stock(panel)[:, days] & forecast.found[:, None]
+    sold, expected = _sum(panel.demand[:, days], scored), _sum(forecast.mean[:, steps], scored)
+    miss = np.abs(sold - expected)
+    big = (miss > BIG_MISS * expected) & (miss > 2 * scatter * np.sqrt(scored.sum(1)))
+    return Stakes("miss", miss * big, sold, expected)
+
+
+def _overrides(tonight: Aligned) -> tuple[int, list[Finding]]:
+    """How many series are overridden, and a finding for each reason."""
+    codes, reasons = tonight.overrides
+    cells = np.nonzero(codes >= 0)
+    now, before = tonight.mean[cells].astype(np.float64), tonight.model_mean[cells].astype(np.float64)
+    table = pd.DataFrame({"stake": np.abs(now - before), "now": now, "before": before, "series": cells[0]})
+    sums = table.groupby(codes[cells]).agg({"stake": "sum", "now": "sum", "before": "sum", "series": "nunique"})
+    rows = sums.nlargest(GROUPS_PER_PARTITION, "stake").itertuples()
+    return int((codes >= 0).any(1).sum()), [Finding("override", clipped(reasons[code]), *row) for code, *row in rows]
+
+
+def _scatter(panel: Panel) -> Doubles:
+    """(series,): the standard deviation of daily sales before the last week, so that chance is not an exception."""
+    days = np.s_[:, -RECENT_DAYS - WEEK : -WEEK]
+    sales, counted = panel.demand[days].astype(np.float64), _in_stock(panel)[days]
+    count = counted.sum(1).clip(min=1)
+    return np.asarray(np.sqrt(_sum((sales - (_sum(sales, counted) / count)[:, None]) ** 2, counted) / count))
+
+
+def _in_stock(panel: Panel) -> Flags:
+    known = ~np.isnan(panel.demand) & panel.can_sell[:, : panel.history]
+    return known if panel.stockout is None else known & (panel.stockout == 0)
+
+
+def _sum(values: Floats | Doubles, where: Flags) -> Doubles:
+    return np.asarray(values.sum(1, dtype=np.float64, where=where))

@@ -1,0 +1,91 @@
+"""The morning report's page. Every list on it has a limit, and the searchable series get the room that is left."""
+
+import base64
+import hashlib
+import json
+from datetime import timedelta
+from importlib.resources import files
+from typing import Any
+
+from jinja2.utils import htmlsafe_json_dumps
+from markupsafe import Markup
+
+from deepglo.tasks.forecasts.published import REPORT_FILE, Draft
+from deepglo.tasks.forecasts.report import validation_of
+from deepglo.tasks.models.registry import Registry
+from deepglo.tasks.morning.changes import CAUSES, shared_days
+from deepglo.tasks.morning.exceptions import MOVER
+from deepglo.tasks.morning.portraits import Portrait, lead_time_columns
+from deepglo.tasks.morning.review import Review
+from deepglo.tasks.morning.verdict import judge, week_on_week
+from deepglo.tasks.project import Project
+from deepglo.tasks.reports.pages import write_page
+from deepglo.tasks.settings.secrets import redact
+from deepglo_core.data.forecast import quantile_column
+
+PACKAGE = "deepglo.tasks.morning"
+SCRIPTS = ("dom.js", "chart.js", "totals.js", "exceptions.js", "search.js")
+SERIES_BYTES = 3_000_000
+MOST_MOVERS = 8
+
+
+def write_report(project: Project, draft: Draft, review: Review | None) -> None:
+    """Without a review, the page has only what the draft's summary tells."""
+    card, summary = Registry(project).card(draft.inputs.model_id), draft.summary
+    write_page(
+        draft.folder / REPORT_FILE,
+        PACKAGE,
+        "morning.html",
+        draft=draft,
+        summary=summary,
+        card=card,
+        source=redact(project.settings.sales.source),
+        key_columns=project.settings.sales.keys,
+        validation=validation_of(draft.validation),
+        first_day=summary.as_of + timedelta(1),
+        last_day=summary.as_of + timedelta(summary.horizon),
+        verdict=judge(draft, card, review),
+        week_on_week=week_on_week(summary),
+        review=review,
+        **(_reviewed(review) if review else {}),
+    )
+
+
+def _reviewed(review: Review) -> dict[str, Any]:
+    portraits = sorted(_fitting(review.portraits), key=lambda one: -one.volume)
+    findings = review.exceptions.findings
+    script = "\n".join((files(PACKAGE) / "templates" / name).read_text(encoding="utf-8") for name in SCRIPTS)
+    data = {
+        "asOf": str(review.tonight.as_of),
+        "horizon": review.tonight.horizon,
+        "daysBack": review.days_back,
+        "band": [quantile_column(level) for level in review.tonight.band],
+        "leadTimeColumns": lead_time_columns(review.tonight.levels),
+        "totals": [charts for _, charts in review.totals],
+        "series": [one.chart for one in portraits],
+    }
+    causes = [] if review.by_cause is None else zip(CAUSES, *review.by_cause.T, strict=True)
+    return {
+        "data": _json(data),
+        "script": Markup(script),
+        "script_digest": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        "places": {(one.partition, one.row): place for place, one in enumerate(portraits)},
+        "exceptions": [one for one in findings if one.kind != MOVER],
+        "movers": [one for one in findings if one.kind == MOVER][:MOST_MOVERS],
+        "causes": sorted((cause for cause in causes if cause[1]), key=lambda cause: -cause[-1]),
+        "shared_days": shared_days(review.tonight, review.previous) if review.previous else 0,
+    }
+
+
+def _fitting(portraits: list[Portrait]) -> list[Portrait]:
+    room = SERIES_BYTES
+    for count, portrait in enumerate(portraits):
+        room -= len(_json(portrait.chart).encode())
+        if room < 0:
+            return portraits[:count]
+    return portraits
+
+
+def _json(value: object) -> Markup:
+    """With `<` escaped, so that no id can end the element that holds it."""
+    return htmlsafe_json_dumps(value, json.dumps, ensure_ascii=False, separators=(",", ":"), allow_nan=False)

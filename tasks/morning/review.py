@@ -1,0 +1,143 @@
+"""Everything that the morning report says of a draft, from one pass over its partitions."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from deepglo.tasks.forecasts.live_scores import LiveAccuracy, newest_accuracy
+from deepglo.tasks.forecasts.manifest import NIGHT_ORIGINS
+from deepglo.tasks.forecasts.override_scores import OverrideScore
+from deepglo.tasks.forecasts.published import Draft, Published
+from deepglo.tasks.morning.aligned import Aligned, Edition
+from deepglo.tasks.morning.changes import Changes, movement
+from deepglo.tasks.morning.curves import DAYS_BACK
+from deepglo.tasks.morning.earlier import Earlier, find_earlier
+from deepglo.tasks.morning.exceptions import SHOWN_PER_KIND, Exceptions, find_exceptions, largest
+from deepglo.tasks.morning.groups import Level, read_levels
+from deepglo.tasks.morning.override_scoring import carry_on, score_overrides
+from deepglo.tasks.morning.plan_digest import digest_plan, write_digest
+from deepglo.tasks.morning.portraits import Portrait, portray, volumes
+from deepglo.tasks.morning.scoring import NAIVE_DAYS_BACK, error_sums, live_score
+from deepglo.tasks.project import Project
+from deepglo_core.data.history import History
+from deepglo_core.forecaster import Runtime
+
+Doubles = NDArray[np.float64]
+
+MOST_SERIES = 1000
+
+
+@dataclass(frozen=True)
+class Review:
+    tonight: Edition
+    previous: Edition | None
+    days_back: int
+    """Of sales, in every chart."""
+    accuracy: LiveAccuracy | None
+    """None for a backfill."""
+    by_cause: Doubles | None
+    exceptions: Exceptions
+    portraits: list[Portrait]
+    """The series among the exceptions, then the others, each by size."""
+    totals: list[tuple[Level, list[dict[str, Any]]]]
+    """Each level with its groups' charts, the grand total first."""
+
+    @property
+    def net_change(self) -> float | None:
+        """Of the total since the previous forecast, over the dates that both cover."""
+        change: float | None = self.totals[0][1][0]["change"]
+        return change
+
+
+@dataclass(frozen=True)
+class _Part:
+    """Its size does not depend on that of the partition."""
+
+    errors: list[Doubles]
+    overrides: list[OverrideScore]
+    by_cause: Doubles | None
+    exceptions: Exceptions
+    portraits: list[Portrait]
+    totals: list[Doubles]
+
+
+def review_draft(project: Project, draft: Draft, history: History, runtime: Runtime) -> Review:
+    tonight = Edition.of(draft.folder, draft.inputs, draft.summary)
+    earlier, levels = find_earlier(Published(project), draft, history.length), read_levels(tonight)
+    store = (draft.validation or {}).get("store") or project.settings.sales.store
+    parts = runtime.map(partial(_review_part, history, tonight, earlier, levels, store), range(history.partitions))
+
+    by_cause = np.sum([part.by_cause for part in parts], 0) if earlier.previous else None
+    exceptions = Exceptions.of([part.exceptions for part in parts])
+    accuracy = _accuracy(project, tonight, earlier, parts, by_cause) if draft.origin in NIGHT_ORIGINS else None
+    totals = [(level, level.charts(np.sum([part.totals[i] for part in parts], 0))) for i, level in enumerate(levels)]
+    days_back, portraits = min(history.length, DAYS_BACK), _portraits(parts, exceptions)
+    return Review(tonight, earlier.previous, days_back, accuracy, by_cause, exceptions, portraits, totals)
+
+
+def _review_part(
+    history: History, edition: Edition, earlier: Earlier, levels: Sequence[Level], store: str | None, partition: int
+) -> _Part:
+    oldest = max([0, *((edition.as_of - one.as_of).days for one in earlier.editions)])
+    panel = history.read(partition, max(oldest + NAIVE_DAYS_BACK, DAYS_BACK), edition.horizon)
+    keys = panel.series[list(panel.keys)]
+    tables = {one: Aligned(one, keys, partition, history.partitions) for one in (edition, *earlier.editions)}
+    tonight, digest = tables[edition], digest_plan(panel, edition.horizon)
+    write_digest(edition, partition, digest)
+
+    previous, week_old = (tables[one] if one else None for one in (earlier.previous, earlier.week_old(edition.as_of)))
+    changes = Changes.of(panel, tonight, digest, previous) if previous else None
+    quota = _quota(SHOWN_PER_KIND, history.partitions)
+    exceptions = find_exceptions(panel, tonight, changes, week_old, store, partition, quota)
+    # A series that has neither sold nor is forecast to is still worth finding while there is room.
+    biggest = largest(volumes(panel, tonight) + 1e-12, _quota(MOST_SERIES, history.partitions))
+    rows = np.union1d(biggest, [one.row for one in exceptions.findings if one.row is not None]).astype(np.intp)
+    return _Part(
+        errors=[error_sums(panel, tables[one]) for one in earlier.scored],
+        overrides=score_overrides(panel, [tables[one] for one in earlier.last_nights]),
+        by_cause=changes.by_cause() if changes else None,
+        exceptions=exceptions,
+        portraits=portray(panel, tonight, previous, partition, rows),
+        totals=[level.sums(panel, changes) for level in levels],
+    )
+
+
+def _quota(wanted: int, partitions: int) -> int:
+    """How many of the overall largest one partition may hold. Series fall into partitions by hash, so by chance."""
+    share = wanted / partitions
+    return min(wanted, math.ceil(share + 4 * math.sqrt(share) + 4))
+
+
+def _portraits(parts: Sequence[_Part], exceptions: Exceptions) -> list[Portrait]:
+    flagged = {(one.partition, one.row) for one in exceptions.findings}
+    by_size = sorted(
+        (one for part in parts for one in part.portraits), key=lambda one: (-one.volume, one.chart["name"])
+    )
+    first = [one for one in by_size if (one.partition, one.row) in flagged]
+    return first + [one for one in by_size[:MOST_SERIES] if (one.partition, one.row) not in flagged]
+
+
+def _accuracy(
+    project: Project, tonight: Edition, earlier: Earlier, parts: Sequence[_Part], by_cause: Doubles | None
+) -> LiveAccuracy:
+    before = newest_accuracy(project, before=tonight.as_of)
+    sums = np.sum([part.errors for part in parts], 0)
+    accuracy = LiveAccuracy(
+        as_of=tonight.as_of,
+        horizon=tonight.horizon,
+        scores=tuple(live_score(edition, tonight, sums[i]) for i, edition in enumerate(earlier.scored)),
+        movement=movement(earlier.previous, by_cause) if earlier.previous and by_cause is not None else None,
+        override_ledger=carry_on(
+            before.override_ledger if before else (),
+            [score for part in parts for score in part.overrides],
+            [night.as_of for night in earlier.last_nights],
+            tonight.as_of,
+        ),
+    )
+    since = ((before and before.drifting_since) or tonight.as_of) if accuracy.drift else None
+    return accuracy.model_copy(update={"drifting_since": since})

@@ -1,0 +1,132 @@
+// A chart of daily sales and then a forecast, which a pointer or the arrow keys read day by day.
+
+const PAST = data.daysBack;
+const BAND = data.band.join("–");
+const CURVES = { sales: "Sales", mean: "Forecast", model: "Model, before override", before: "Previous forecast" };
+const MARKS = { promotion: "Promotion", stockout: "Out of stock", closed: "Closed or unlisted" };
+const MARGIN = { left: 38, right: 6, top: 8, bottom: 20 };
+const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+const dayAndMonth = new Intl.DateTimeFormat("en-GB", { day: "numeric", month: "short", timeZone: "UTC" });
+const weekday = new Intl.DateTimeFormat("en-GB", { weekday: "short", timeZone: "UTC" });
+
+/** Days count from the first one shown. */
+const dateOf = (day) => new Date(Date.parse(data.asOf) + (day + 1 - PAST) * 864e5);
+
+/** A curve's units on a day, or null. */
+function valueOf(chart, curve, day) {
+  const stored = chart[curve]?.[curve === "sales" ? day : day - PAST];
+  return stored >= 0 ? stored / chart.scale : null;
+}
+
+function gridStep(top, lines) {
+  const power = 10 ** Math.floor(Math.log10(top / lines));
+  return power * [1, 2, 2.5, 5, 10].find((factor) => factor * power * lines >= top);
+}
+
+/** Where days and units fall. A narrow chart leaves out the older sales. */
+function axes(chart, width, height) {
+  const first = width < 480 ? Math.max(PAST - 28, 0) : 0;
+  const days = Array.from({ length: PAST + chart.mean.length - first }, (_, place) => first + place);
+  const values = [...Object.keys(CURVES), "high"].flatMap((curve) => days.map((day) => valueOf(chart, curve, day)));
+  const highest = Math.max(...values) || 1;
+  const step = gridStep(highest, height < 160 ? 3 : 5);
+  const lines = Math.ceil(highest / step);
+  const dayWidth = (width - MARGIN.left - MARGIN.right) / days.length;
+  return {
+    days,
+    dayWidth,
+    grid: Array.from({ length: lines + 1 }, (_, line) => line * step),
+    x: (day) => MARGIN.left + (day - first + 0.5) * dayWidth,
+    y: (value) => height - MARGIN.bottom - (value / (lines * step)) * (height - MARGIN.top - MARGIN.bottom),
+  };
+}
+
+function drawing(chart, { days, dayWidth, grid, x, y }) {
+  const path = (name, steps) => shape("path", { class: name, d: steps.join("") });
+  const point = (curve, day) => `${x(day)},${y(valueOf(chart, curve, day) ?? 0)}`;
+  const known = (curve) => days.filter((day) => valueOf(chart, curve, day) !== null);
+  const marked = (mark) => (chart[mark] ?? []).filter((day) => day >= days[0]);
+  const [floor, ceiling] = [y(0), y(grid.at(-1))];
+
+  const shade = (mark) =>
+    path(mark, marked(mark).map((day) => `M${x(day - 0.5)},${floor}V${ceiling}h${dayWidth}V${floor}z`));
+  // A day after a gap starts with a stroke of no length, which shows as a dot if the day stands alone.
+  const line = (curve) =>
+    path(curve, known(curve).map((day, place, all) =>
+      all[place - 1] === day - 1 ? `L${point(curve, day)}` : `M${point(curve, day)}h0`));
+  const outline = [...known("high").map((day) => point("high", day)), ...known("low").reverse().map((day) => point("low", day))];
+  const weeksApart = Math.ceil(60 / (7 * dayWidth));
+  const labelled = days.filter((day) => (day - PAST) % (7 * weeksApart) === 0 && x(day) < x(days.at(-1)) - 12);
+  return [
+    shade("closed"),
+    shade("promotion"),
+    path("grid", grid.map((value) => `M${MARGIN.left},${y(value)}H${x(days.at(-1) + 0.5)}`)),
+    ...grid.map((value) => shape("text", { x: MARGIN.left - 6, y: y(value) + 4, "text-anchor": "end" }, compact.format(value))),
+    ...labelled.map((day) => shape("text", { x: x(day), y: floor + 16, "text-anchor": "middle" }, dayAndMonth.format(dateOf(day)))),
+    path("today", [`M${x(PAST - 0.5)},${floor}V${ceiling}`]),
+    path("band", outline.map((corner, place) => (place ? "L" : "M") + corner)),
+    ...["sales", "model", "mean", "before"].map(line),
+    path("stockout", marked("stockout").map((day) => `M${point("sales", day)}h0`)),
+  ];
+}
+
+function describeDay(chart, day) {
+  const lines = [`${weekday.format(dateOf(day))} ${dayAndMonth.format(dateOf(day))}`];
+  if (day < PAST && valueOf(chart, "sales", day) === null) lines.push("Sales unknown");
+  for (const [curve, label] of Object.entries(CURVES)) {
+    if (valueOf(chart, curve, day) !== null) lines.push(`${label}: ${units(valueOf(chart, curve, day))}`);
+  }
+  if (valueOf(chart, "low", day) !== null) {
+    lines.push(`${BAND}: ${units(valueOf(chart, "low", day))} to ${units(valueOf(chart, "high", day))}`);
+  }
+  return [...lines, ...Object.keys(MARKS).filter((mark) => chart[mark]?.includes(day)).map((mark) => MARKS[mark])].join("\n");
+}
+
+/** It is drawn once it has a width, and again when that changes, so that its text is never scaled. */
+function plot(chart, height) {
+  const svg = shape("svg", { height, "aria-hidden": true });
+  const cursor = shape("path", { class: "cursor" });
+  const readout = element("div", { class: "readout", role: "status" });
+  const label = `Daily sales and forecast: ${chart.name}. The left and right keys read each day.`;
+  const box = element("div", { class: "plot", tabindex: 0, role: "group", "aria-label": label }, svg, readout);
+  let scale;
+  let current = PAST;
+
+  function read(day) {
+    current = Math.min(Math.max(day, scale.days[0]), scale.days.at(-1));
+    const at = scale.x(current);
+    cursor.setAttribute("d", `M${at},${MARGIN.top}V${scale.y(0)}`);
+    readout.textContent = describeDay(chart, current);
+    readout.style.left = at < box.clientWidth / 2 ? `${at + 8}px` : "";
+    readout.style.right = at < box.clientWidth / 2 ? "" : `${box.clientWidth - at + 8}px`;
+  }
+  function stopReading() {
+    cursor.removeAttribute("d");
+    readout.textContent = "";
+  }
+  function readAtPointer(event) {
+    read(Math.round((event.clientX - box.getBoundingClientRect().left - scale.x(0)) / scale.dayWidth));
+  }
+
+  new ResizeObserver(() => {
+    scale = axes(chart, Math.max(box.clientWidth, 100), height);
+    svg.replaceChildren(...drawing(chart, scale), cursor);
+  }).observe(box);
+  box.addEventListener("pointermove", readAtPointer);
+  box.addEventListener("pointerdown", readAtPointer);
+  box.addEventListener("pointerleave", stopReading);
+  box.addEventListener("focus", () => read(current));
+  box.addEventListener("blur", stopReading);
+  box.addEventListener("keydown", (event) => {
+    const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    if (step) read(current + step);
+  });
+  return box;
+}
+
+function legend(chart) {
+  const { sales, mean, ...others } = CURVES;
+  const shown = Object.entries({ sales, mean, low: `${BAND} range`, ...others, ...MARKS }).filter(([name]) => chart[name]?.length);
+  const cut = chart.mean.length < data.horizon && `First ${chart.mean.length} of ${data.horizon} days`;
+  return element("div", { class: "legend" }, ...shown.map(([name, label]) => element("span", { class: name }, label)), cut);
+}

@@ -1,0 +1,30 @@
+"use strict";
+// What the page's scripts share. Users' text only ever becomes a text node or an attribute's value.
+
+const data = JSON.parse(document.getElementById("data").textContent);
+const SVG = "http://www.w3.org/2000/svg";
+
+function filled(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.append(...children.filter(Boolean));
+  return node;
+}
+
+const element = (tag, attributes, ...children) => filled(document.createElement(tag), attributes, children);
+const shape = (tag, attributes, ...children) => filled(document.createElementNS(SVG, tag), attributes, children);
+
+const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
+const small = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
+const units = (value) => (value >= 100 ? whole : small).format(value);
+const counted = (count, noun) => `${whole.format(count)} ${noun}${count === 1 ? "" : "s"}`;
+
+/** Make buttons a choice of one, starting with the first. */
+function chooseAmong(buttons, chosen) {
+  buttons.forEach((button, place) =>
+    button.addEventListener("click", () => {
+      for (const other of buttons) other.setAttribute("aria-pressed", other === button);
+      chosen(button, place);
+    }),
+  );
+  buttons[0]?.click();
+}

@@ -1,0 +1,141 @@
+"""Whether today's forecast is sound, in a planner's words, and the reasons."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from deepglo.tasks.forecasts.checks import odd_lead_times, odd_overrides, widespread_fallbacks
+from deepglo.tasks.forecasts.live_scores import DRIFT_DAYS, LiveAccuracy
+from deepglo.tasks.forecasts.published import Draft
+from deepglo.tasks.forecasts.report import validation_headline, validation_of
+from deepglo.tasks.forecasts.summary import ForecastSummary
+from deepglo.tasks.models.card import STAND_IN, ModelCard
+from deepglo.tasks.morning.earlier import WEEK
+from deepglo.tasks.morning.review import Review
+from deepglo.tasks.reports.wording import counted, day, listed, number
+
+State = Literal["fine", "unknown", "notice", "warning"]
+
+WIDELY_STALE = 0.1
+UNUSUAL_WEEK = 0.25
+UNUSUAL_MOVE = 0.1
+
+
+@dataclass(frozen=True)
+class Reason:
+    topic: str
+    state: State
+    text: str
+
+
+@dataclass(frozen=True)
+class Verdict:
+    reasons: list[Reason]
+
+    @property
+    def state(self) -> State:
+        states = {reason.state for reason in self.reasons}
+        return "warning" if "warning" in states else "notice" if "notice" in states else "fine"
+
+    @property
+    def headline(self) -> str:
+        if self.state == "warning":
+            return "Check this forecast before you order"
+        notes = sum(reason.state == "notice" for reason in self.reasons)
+        return f"The forecast is sound, with {counted(notes, 'thing')} to know" if notes else "The forecast is sound"
+
+
+def judge(draft: Draft, card: ModelCard, review: Review | None) -> Verdict:
+    reasons = [_data(draft), _model(draft.summary, card), _volume(draft.summary)]
+    if overrides := odd_overrides(draft.summary):
+        reasons.append(Reason("Overrides", "warning", overrides))
+    if lead_times := odd_lead_times(draft.summary):
+        reasons.append(Reason("Lead times", "notice", lead_times))
+    if review is None:
+        failed = "It could not be compared with earlier forecasts or sales tonight. The run's log says why."
+        return Verdict([*reasons, Reason("Review", "warning", failed)])
+    return Verdict([*reasons, _change(review), _accuracy(review.accuracy)])
+
+
+def _data(draft: Draft) -> Reason:
+    summary, validation = draft.summary, validation_of(draft.validation)
+    sentences = [validation_headline(validation) if validation else "The data was checked when it was taken in."]
+    if summary.stale_series:
+        sentences.append(
+            f"Sales on {day(summary.as_of)} are unknown for {summary.stale_series:,} of {summary.series:,} series, "
+            "which are forecast from earlier days."
+        )
+    if draft.accepted:
+        sentences.append(f"Someone accepted as real what failed the check on {listed(draft.accepted)}.")
+    if summary.stale_series > WIDELY_STALE * summary.series:
+        return Reason("Data", "warning", " ".join(sentences))
+    clean = len(sentences) == 1 and not (validation and validation.outcome != "pass")
+    return Reason("Data", "fine" if clean else "notice", " ".join(sentences))
+
+
+def _model(summary: ForecastSummary, card: ModelCard) -> Reason:
+    if card.name == STAND_IN:
+        return Reason(
+            "Model", "warning", f"This forecast is seasonal naive, which repeats last week. {card.gate.reason}"
+        )
+    if summary.fallbacks:
+        text = (
+            f"The model's forecast was impossible or absurd for {summary.fallbacks:,} series, "
+            "where last week is repeated instead."
+        )
+        return Reason("Model", "warning" if widespread_fallbacks(summary) else "notice", text)
+    if outgrown := card.outgrown(summary.as_of):
+        return Reason("Model", "notice", outgrown)
+    return Reason(
+        "Model", "fine", f"Trained on sales through {day(card.trained_through)}. No series needed a fallback."
+    )
+
+
+def week_on_week(summary: ForecastSummary) -> float | None:
+    """The first week's forecast, or as much as there is, against the sales on the same weekdays of the last."""
+    if len(summary.recent_sales) < WEEK:
+        return None
+    pairs = [
+        pair for pair in zip(summary.recent_sales[-WEEK:], summary.daily_totals, strict=False) if pair[0] is not None
+    ]
+    sold = sum(sales or 0 for sales, _ in pairs)
+    return sum(forecast for _, forecast in pairs) / sold - 1 if sold else None
+
+
+def _volume(summary: ForecastSummary) -> Reason:
+    change = week_on_week(summary)
+    if change is None:
+        return Reason("Volume", "unknown", "There are no sales from last week to compare with.")
+    text = f"The days ahead are {_relative(change)} last week's sales on the same weekdays."
+    if abs(change) > UNUSUAL_WEEK:
+        return Reason("Volume", "notice", f"{text} Holidays and promotions can explain that.")
+    return Reason("Volume", "fine", text)
+
+
+def _change(review: Review) -> Reason:
+    if review.previous is None or review.net_change is None:
+        return Reason("Change", "unknown", "There is no earlier forecast of these dates to compare with.")
+    text = f"The total is {_relative(review.net_change)} the forecast from {day(review.previous.as_of)}."
+    if review.previous.model_id != review.tonight.model_id:
+        return Reason("Change", "notice", f"{text} The model is a new one.")
+    return Reason("Change", "notice" if abs(review.net_change) > UNUSUAL_MOVE else "fine", text)
+
+
+def _accuracy(accuracy: LiveAccuracy | None) -> Reason:
+    if accuracy is None:
+        return Reason("Accuracy", "unknown", "A backfill is not scored.")
+    if accuracy.drift:
+        return Reason("Accuracy", "warning", f"It has fallen. {accuracy.drift}")
+    score = accuracy.judged
+    if score is None or score.wql is None or not score.naive_wql:
+        days = counted(min(DRIFT_DAYS, accuracy.horizon), "day")
+        return Reason("Accuracy", "unknown", f"It is judged once a forecast has met {days} of sales.")
+    gain = 1 - score.wql / score.naive_wql
+    text = (
+        f"Over {counted(score.days, 'day')}, the forecast from {day(score.as_of)} had {abs(gain):.0%} "
+        f"{'less' if gain >= 0 else 'more'} error than repeating the week before."
+    )
+    return Reason("Accuracy", "fine" if gain >= 0 else "notice", text)
+
+
+def _relative(change: float) -> str:
+    return "level with" if abs(change) < 0.0005 else f"{number(abs(change))} {'above' if change > 0 else 'below'}"
