@@ -1,5 +1,7 @@
 """The `deepglo` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -8,12 +10,14 @@ from deepglo.deployments.commands.backfill import backfill
 from deepglo.deployments.commands.backtest import backtest
 from deepglo.deployments.commands.check import check
 from deepglo.deployments.commands.demo import demo
+from deepglo.deployments.commands.explain import explain
 from deepglo.deployments.commands.init import init
 from deepglo.deployments.commands.models import models
 from deepglo.deployments.commands.run import run
 from deepglo.deployments.commands.serve import serve
 from deepglo.deployments.commands.status import status
 from deepglo.deployments.commands.train import train
+from deepglo.deployments.commands.what_if import what_if
 from deepglo.deployments.terminal import errors
 from deepglo_core.errors import DeepGLOError
 
@@ -25,12 +29,14 @@ app = typer.Typer(
 )
 
 
-for command in (demo, init, check, run, train, backtest, backfill, serve, status):
+for command in (demo, init, check, run, train, backtest, backfill, serve, status, explain, what_if):
     app.command()(command)
 app.add_typer(models, name="models")
 
 
 def main() -> None:
+    # On its way out Python would spend over a second collecting what torch and Prefect have imported.
+    atexit.register(gc.freeze)
     try:
         app()
     except (DeepGLOError, OSError) as error:
