@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from pandas.tseries.frequencies import to_offset
 
-from deepglo_core.data.assemble import assemble
 from deepglo_core.data.attributes import with_attributes
 from deepglo_core.data.cells import DEMAND, GAP, Axis, Cells, Ints
+from deepglo_core.data.frame_history import FrameHistory, Frames
 from deepglo_core.data.history import History
-from deepglo_core.data.meaning import Meaning, all_roles, work_out_meaning
-from deepglo_core.data.panel import Panel
-from deepglo_core.data.plan import COMPLETE, FROM, TO, blanks_to_gaps, is_complete, levels
+from deepglo_core.data.meaning import all_roles
+from deepglo_core.data.new_items import NewItemPolicy
+from deepglo_core.data.plan import FROM, TO, blanks_to_gaps, is_complete
 from deepglo_core.data.public_holidays import Calendar
 from deepglo_core.data.stores import store_candidates
-from deepglo_core.data.tally import WHOLE_SOURCE, Tally, count_cells
+from deepglo_core.data.tally import WHOLE_SOURCE, count_cells
 from deepglo_core.errors import DataError
 from deepglo_core.settings import Roles
 
@@ -40,11 +38,13 @@ def history_from_frame(
     region: str | None = None,
     store: str | None = None,
     partitions: int = 1,
+    new_items: NewItemPolicy = "few",
 ) -> History:
     """Sales in long form, at any regular frequency. Rows for the same series and date are summed.
 
     `as_of` defaults to the last date with a demand. The rows after it are the plan, and `plan` overrules them: it has
-    the `date` column, known columns, and any keys or attributes.
+    the `date` column, known columns, and any keys or attributes. What it or the attributes name, and has no sales, is
+    forecast as new.
     """
     keys, roles = tuple(keys), all_roles(roles)
     planned = [column for column in roles.known if plan is not None and column in plan]
@@ -82,105 +82,15 @@ def history_from_frame(
     counts = {key: series[key].nunique() for key in keys}
     tallies = count_cells(cells, series, store_candidates(counts, store), roles)
     if attributes is not None:
-        series = with_attributes(series, attributes.apply(_as_text), keys)
+        attributes = attributes.apply(_as_text)
+        series = with_attributes(series, attributes, keys)
     if plan is not None:
         plan = _plan_rows(plan, date, axis, series, {column: text[column] for column in planned}, roles.price)
     first = (cells.values[DEMAND] != GAP).argmax(axis=1)
-    frames = _Frames(axis, keys, series, first, cells, plan, tallies, roles, store, Calendar(country, region))
+    calendar = Calendar(country, region)
+    frames = Frames(axis, keys, series, first, cells, attributes, plan, tallies, roles, store, calendar)
     last = int(np.flatnonzero(tallies[WHOLE_SOURCE]["observed"][0])[-1])
-    return FrameHistory(frames, last if as_of is None else frames.day_of(pd.Timestamp(as_of)), partitions)
-
-
-@dataclass(frozen=True)
-class _Frames:
-    axis: Axis
-    keys: tuple[str, ...]
-    series: pd.DataFrame
-    first: Ints
-    cells: Cells
-    plan: pd.DataFrame | None
-    tallies: dict[str, Tally]
-    roles: Roles
-    store: str | None
-    calendar: Calendar
-
-    @property
-    def planned(self) -> dict[str, bool]:
-        if self.plan is None:
-            return {}
-        columns = [column for column in self.roles.known if column in self.plan]
-        steady = levels(self.plan[self.plan[COMPLETE]], columns)
-        return {column: column in steady for column in columns}
-
-    def day_of(self, as_of: pd.Timestamp) -> int:
-        if as_of < self.axis.origin:
-            raise DataError(f"as_of is {as_of}, before the first sales on {self.axis.origin}.")
-        return self.axis.day(as_of)
-
-
-@dataclass(frozen=True)
-class _Part:
-    frames: _Frames
-    rows: Ints
-    series: pd.DataFrame
-    first: Ints
-
-    def cells(self, start: int, stop: int, columns: Sequence[str]) -> Cells:
-        return self.frames.cells.window(self.rows, start, stop, columns)
-
-    def plan(self, start: int, stop: int) -> pd.DataFrame | None:
-        return self.frames.plan
-
-
-@dataclass(frozen=True)
-class FrameHistory:
-    frames: _Frames
-    day: int
-    partitions: int
-
-    @property
-    def as_of(self) -> pd.Timestamp:
-        return self.frames.axis.date(self.day)
-
-    @property
-    def step(self) -> pd.Timedelta:
-        return self.frames.axis.step
-
-    @property
-    def length(self) -> int:
-        return self.day + 1
-
-    @property
-    def series_count(self) -> int:
-        return len(self._rows)
-
-    def read(self, partition: int, back: int, ahead: int) -> Panel:
-        frames, rows = self.frames, self._rows[self._rows % self.partitions == partition]
-        part = _Part(frames, rows, frames.series.iloc[rows].reset_index(drop=True), frames.first[rows])
-        return assemble(part, self._meaning, back, ahead).panel
-
-    def until(self, as_of: pd.Timestamp) -> FrameHistory:
-        return replace(self, day=self.frames.day_of(as_of))
-
-    @cached_property
-    def _rows(self) -> Ints:
-        return np.flatnonzero(self.frames.first <= self._meaning.started_by)
-
-    @cached_property
-    def _meaning(self) -> Meaning:
-        frames = self.frames
-        return work_out_meaning(
-            frames.tallies,
-            axis=frames.axis,
-            first=0,
-            as_of=self.day,
-            keys=frames.keys,
-            roles=frames.roles,
-            store=frames.store,
-            calendar=frames.calendar,
-            series=int((frames.first <= self.day).sum()),
-            planned=frames.planned,
-        )
+    return FrameHistory(frames, last if as_of is None else frames.day_of(pd.Timestamp(as_of)), partitions, new_items)
 
 
 def _require(frame: pd.DataFrame, name: str, columns: Sequence[str]) -> None:

@@ -1,6 +1,6 @@
 """A plan: values of the known columns for some series over some days."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -66,6 +66,10 @@ def scopes_named(plan: pd.DataFrame, series: pd.DataFrame) -> Iterator[tuple[lis
     given = (plan[scopes] != "").to_numpy(bool) @ (1 << np.arange(len(scopes)))
     for pattern in sorted(np.unique(given).tolist(), key=int.bit_count):
         yield [column for i, column in enumerate(scopes) if pattern >> i & 1], given == pattern
+
+
+def spell_scope(row: "pd.Series[str]", columns: Iterable[str]) -> str:
+    return ", ".join(f'{column} "{row[column]}"' for column in columns if row.get(column))
 
 
 def is_complete(rows: int, series: int, days: int) -> bool:

@@ -37,7 +37,7 @@ def fold_ended(draft: Snapshot, parts: list[PlanPart], ahead: int) -> tuple[Plan
         draft.write(table, pa.concat_tables(tables).sort_by(SERIES), ROW_GROUP)
         span = min(part.span[0] for part in group), max(part.span[1] for part in group)
         unpriced = tuple(day for part in group for day in part.unpriced if day <= part.span[1])
-        update = {"table": table, "commit": draft.commit.number, "span": span, "unpriced": unpriced}
+        update = {"table": table, "commit": draft.commit.number, "span": span, "unpriced": unpriced, "mentions": None}
         parts = [
             part.model_copy(update=update) if part is group[0] else part for part in parts if part not in group[1:]
         ]

@@ -1,7 +1,6 @@
 """Reading new and changed deliveries into a draft of the next commit."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from datetime import date, datetime, timedelta
 from functools import partial
 from pathlib import Path
@@ -10,30 +9,32 @@ from typing import cast
 import pandas as pd
 
 from deepglo.tasks.atomic import remove
-from deepglo.tasks.ingest.counting import recount
-from deepglo.tasks.ingest.deliveries import Arrival, Entry, in_batches, orders, read_entries, sort_out, write_entries
+from deepglo.tasks.ingest.deliveries import Arrival, in_batches, read_entries, sort_out, write_entries
 from deepglo.tasks.ingest.drafts import close_draft, open_draft
-from deepglo.tasks.ingest.merge import BLOCKS_AT_ONCE, Merged, Merging, merge
+from deepglo.tasks.ingest.entries import take_note
+from deepglo.tasks.ingest.merge import Merged
+from deepglo.tasks.ingest.new_items import NewItemIntake
+from deepglo.tasks.ingest.overrides import take_in_overrides
 from deepglo.tasks.ingest.plan import PlanIntake
 from deepglo.tasks.ingest.series import describe, gather_series, unknown_places, write_series
 from deepglo.tasks.ingest.settings_change import days_lost, files_lost, starting_point
-from deepglo.tasks.ingest.spill import Read, Reading, Spilled, spill, too_many_series
+from deepglo.tasks.ingest.spill import Reading, Spilled, spill, too_many_series
 from deepglo.tasks.ingest.staged import FileRead, Staged
+from deepglo.tasks.ingest.storing import Storing
 from deepglo.tasks.progress import report_progress
 from deepglo.tasks.project import Project
 from deepglo.tasks.sources import Kind, business_zone, covariate_kinds, read_attributes, sales_deliveries
 from deepglo.tasks.store import SalesStore
-from deepglo.tasks.store.grid import SERIES, Span, block_span, blocks_between, date_of, partitions_for, spans_of
+from deepglo.tasks.store.grid import SERIES, date_of
 from deepglo.tasks.store.partition import SERIES_TABLE
 from deepglo.tasks.store.snapshot import Snapshot
-from deepglo.tasks.store.tallies import read_tallies, tallied_blocks
+from deepglo.tasks.store.tallies import read_tallies
 from deepglo.tasks.validation.report import Problem
 from deepglo.tasks.validation.rows import Screen
 from deepglo.tasks.validation.suites import own_suite
 from deepglo_core.data.history import Mapper, in_turn
 from deepglo_core.data.public_holidays import Calendar
-from deepglo_core.data.stores import choose_store, store_candidates
-from deepglo_core.data.tally import WHOLE_SOURCE
+from deepglo_core.data.stores import choose_store
 from deepglo_core.errors import DataError
 
 
@@ -74,7 +75,7 @@ class _Staging:
     ) -> None:
         self.project, self.settings = project, project.settings
         self.folder, self.today, self.mapper = folder, today, mapper
-        self.head = None if afresh else head
+        self.last_commit, self.head = head, None if afresh else head
         self.screen = Screen(project.settings, today, own_suite(project, "rows"))
         self.deliveries = sales_deliveries(project.settings, project.root)
         self.before, self.draft = starting_point(
@@ -89,37 +90,29 @@ class _Staging:
             self.deliveries, stored_entries, self.mapper, reread=self.reread, files=not self.settings.sales.query
         )
         self.problems += problems
-        attributes, keep_attributes = self._attributes()
+        attributes, attributes_failed = self._attributes()
         report_progress("Reading the sales")
         reading = self._reading(arrivals, attributes)
         spills = self.mapper(partial(spill, reading), in_batches(arrivals))
         reads = {delivery: read for spilled in spills for delivery, read in spilled.reads.items()}
         self.problems += [problem for spilled in spills for problem in spilled.problems]
-        entries = stored_entries | skipped | {a.entry.name: self._take_note(a, reads[a.entry.id]) for a in arrivals}
+        entries = stored_entries | skipped
+        for arrival in arrivals:
+            noted = take_note(self.before.commit, self.draft, arrival, reads[arrival.entry.id])
+            self.draft, entries[arrival.entry.name], problems = noted
+            self.problems += problems
         files = tuple(FileRead(a.entry.name, a.entry.order, reads[a.entry.id].last_sale) for a in arrivals)
 
-        stored = self.before.latest(SERIES_TABLE, SERIES)
-        series = gather_series(stored, [spilled.series for spilled in spills if spilled.series])
-        if series is not None and len(series) > (limit := self.settings.validation.max_series):
-            raise too_many_series("The source", limit)
+        series = self._series(spills, attributes, attributes_failed=attributes_failed)
         merged: list[Merged] = []
         if series is not None:
-            if not keep_attributes:
-                series, problems = describe(series, attributes, self.settings.sales.keys)
-                self.problems += problems
-            self.problems += unknown_places(
-                series, Calendar(self.settings.calendar.country, self.settings.calendar.region)
-            )
-            self.draft = write_series(self.draft, stored, series)
             report_progress("Storing the sales")
-            merged = self._merge(reading, arrivals, spills, reads, entries, len(series))
-            self._recount(series, merged)
-            self.problems += _merge_problems(merged, entries, self.settings.sales.overlap)
+            sales = self.settings.sales
+            storing = Storing(sales, self.before, arrivals, spills, entries, reading.store_keys, self.mapper)
+            self.draft, merged, problems = storing.run(self.draft, series)
+            self.problems += problems
             if self.draft.commit.observed:
-                self.draft, problems = PlanIntake(self.project, self.draft, series, attributes, reading.kinds).run(
-                    reread=self.reread
-                )
-                self.problems += problems
+                self._look_ahead(series, reading, attributes_failed=attributes_failed)
         remove(reading.folder)
         self.draft = write_entries(self.draft, stored_entries, entries)
         head = self.head
@@ -139,6 +132,32 @@ class _Staging:
             changed_from=min((first for result in merged for first, _ in result.changed), default=None),
             added_demand=sum(result.added_demand for result in merged),
         )
+
+    def _series(
+        self, spills: Sequence[Spilled], attributes: pd.DataFrame | None, *, attributes_failed: bool
+    ) -> pd.DataFrame | None:
+        stored = self.before.latest(SERIES_TABLE, SERIES)
+        series = gather_series(stored, [spilled.series for spilled in spills if spilled.series])
+        if series is None:
+            return None
+        if len(series) > (limit := self.settings.validation.max_series):
+            raise too_many_series("The source", limit)
+        if not attributes_failed:
+            series, problems = describe(series, attributes, self.settings.sales.keys)
+            self.problems += problems
+        self.problems += unknown_places(series, Calendar(self.settings.calendar.country, self.settings.calendar.region))
+        self.draft = write_series(self.draft, stored, series)
+        return series
+
+    def _look_ahead(self, series: pd.DataFrame, reading: Reading, *, attributes_failed: bool) -> None:
+        """Take in the plan, then the new items that it and the attributes name, then the overrides of them all."""
+        plan = PlanIntake(self.project, self.draft, series, reading.attributes, reading.kinds)
+        draft, of_plan = plan.run(reread=self.reread)
+        policy = self.settings.attributes.new_items if self.settings.attributes else "none"
+        new_items = NewItemIntake(self.last_commit, series, reading.attributes, attributes_failed, policy)
+        draft, all_series, of_new_items = new_items.run(draft, self.today)
+        self.draft, of_overrides = take_in_overrides(self.project, draft, all_series)
+        self.problems += [*of_plan, *of_new_items, *of_overrides]
 
     def _attributes(self) -> tuple[pd.DataFrame | None, bool]:
         """The attributes, and whether the stored ones must stand in for them."""
@@ -165,113 +184,3 @@ class _Staging:
             store = choose_store(read_tallies(self.before, max(before.observed[0][0], last - 365), last))
         store_keys = (store,) if store else ()
         return Reading(self.screen, kinds, self.draft.commit.text, attributes, since, store_keys, self.folder / "spill")
-
-    def _take_note(self, arrival: Arrival, read: Read) -> Entry:
-        entry, before, commit = arrival.entry, arrival.before, self.draft.commit
-        if read.fault:
-            self.problems.append(read.fault)
-            return replace(entry, order=before.order if before else entry.order, fault=read.fault.message)
-        if read.span is None:
-            return entry
-        for column in sorted(set(self.before.commit.delivered) & set(commit.text) - read.columns - set(commit.planned)):
-            found, fix = "earlier files had it, and this one does not", "It is filled in as a gap in the plan is."
-            self.problems.append(
-                Problem(check="schema", level="note", found=found, fix=fix, file=entry.name, column=column)
-            )
-        rolled = (
-            before is not None and not arrival.is_reread and before.first is not None and read.span[0] > before.first
-        )
-        lost = {name: spans for name, spans in commit.lost.items() if name != entry.name}
-        earlier = [span for span in commit.lost.get(entry.name, ()) if span[0] < read.span[0]]
-        if spans := (*((first, min(last, read.span[0] - 1)) for first, last in earlier), *read.lost_spans):
-            lost[entry.name] = spans
-        delivered = tuple(sorted({*commit.delivered, *read.columns}))
-        self.draft = self.draft.amended(rolled=commit.rolled or rolled, lost=lost, delivered=delivered)
-        return replace(entry, first=read.span[0], last=read.span[1])
-
-    def _merge(
-        self,
-        reading: Reading,
-        arrivals: Sequence[Arrival],
-        spills: Sequence[Spilled],
-        reads: dict[int, Read],
-        entries: dict[str, Entry],
-        series: int,
-    ) -> list[Merged]:
-        before = self.before.commit
-        sound = [arrival for arrival in arrivals if not reads[arrival.entry.id].fault]
-        withdrawn = {
-            entry.id: (entry.first, entry.last)
-            for entry in (arrival.entry for arrival in sound if arrival.is_reread)
-            if entry.first is not None and entry.last is not None
-        }
-        touched = [*spans_of(day for arrival in sound for day in reads[arrival.entry.id].days), *withdrawn.values()]
-        partitions = partitions_for(series, before.partitions if before.layers else None)
-        if partitions != before.partitions:
-            touched += map(block_span, tallied_blocks(self.before))
-            layers = {
-                table: numbers for table, numbers in self.draft.commit.layers.items() if not table.startswith("sales/")
-            }
-            self.draft = self.draft.amended(partitions=partitions, layers=layers)
-        merging = Merging(
-            before=self.before,
-            draft=self.draft,
-            files=[file for spilled in spills for file in spilled.files],
-            covered=[spilled.covered for spilled in spills if spilled.covered],
-            withdrawn=withdrawn,
-            clipped={a.entry.id: min(reads[a.entry.id].days) for a in sound if _is_clipped(a, reads[a.entry.id])},
-            store_keys=reading.store_keys,
-            orders=orders(entries.values()),
-            read=[arrival.entry.id for arrival in sound],
-            add=self.settings.sales.overlap == "sum",
-        )
-        spans = list(_by_block(touched).items())
-        runs = [dict(spans[i : i + BLOCKS_AT_ONCE]) for i in range(0, len(spans), BLOCKS_AT_ONCE)]
-        merged = self.mapper(
-            partial(merge, merging), [(partition, run) for partition in range(partitions) for run in runs]
-        )
-        self.draft = self.draft.amended({table: whole for result in merged for table, whole in result.written.items()})
-        return merged
-
-    def _recount(self, series: pd.DataFrame, merged: Sequence[Merged]) -> None:
-        sales, before = self.settings.sales, self.before.commit
-        tallied = (WHOLE_SOURCE, *store_candidates({key: series[key].nunique() for key in sales.keys}, sales.store))
-        changed = [span for result in merged for span in result.changed]
-        if not set(tallied) <= set(before.tallied) or before.rules.roles != self.draft.commit.rules.roles:
-            changed += map(block_span, tallied_blocks(self.before))
-        self.draft = recount(self.draft.amended(tallied=tallied), _by_block(changed), self.mapper)
-
-
-def _is_clipped(arrival: Arrival, read: Read) -> bool:
-    before = arrival.before
-    if before is None or before.first is None or before.last is None or read.span is None:
-        return False
-    return before.first <= read.span[0] < before.last and not arrival.is_reread and read.starts_midday
-
-
-def _by_block(spans: Iterable[Span]) -> dict[int, Span]:
-    """For each block that the spans touch, the one span within it that covers them."""
-    within: dict[int, Span] = {}
-    for first, last in spans:
-        for block in blocks_between(first, last):
-            start, end = block_span(block)
-            low, high = within.get(block, (end, start))
-            within[block] = min(low, max(first, start)), max(high, min(last, end))
-    return dict(sorted(within.items()))
-
-
-def _merge_problems(merged: Sequence[Merged], entries: dict[str, Entry], overlap: str) -> list[Problem]:
-    problems = []
-    if example := min((result.overlap for result in merged if result.overlap), default=None):
-        names = {entry.id: name for name, entry in entries.items()}
-        count = sum(result.overlaps for result in merged)
-        found = (
-            f"{count:,} series-days are in more than one file, such as one on {date_of(example[0])} in "
-            f"{' and '.join(names[delivery] for delivery in example[1][-2:])}"
-        )
-        fix = "They are added up." if overlap == "sum" else 'The latest file stands. To add them, set overlap = "sum".'
-        problems.append(Problem(check="overlap", level="note", found=found, fix=fix, count=count))
-    if count := sum(result.restated for result in merged):
-        found = f"The demand of {count:,} series-days was corrected"
-        problems.append(Problem(check="restated", level="note", found=found, count=count))
-    return problems

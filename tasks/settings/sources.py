@@ -15,7 +15,6 @@ from deepglo.tasks.settings.section import Section
 from deepglo_core.settings import Roles
 
 DateOrder = Literal["day-first", "month-first", "year-first"]
-NewItemPolicy = Literal["few", "all", "none"]
 Names = Annotated[tuple[str, ...], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)]
 
 OUTPUT_COLUMN = re.compile(
@@ -59,7 +58,7 @@ class TableSettings(SourceSettings):
 
 
 class AttributeSettings(TableSettings):
-    new_items: NewItemPolicy = "few"
+    new_items: Literal["few", "all", "none"] = "few"
 
 
 class SalesSettings(SourceSettings):

@@ -37,6 +37,8 @@ class PlanPart(BaseModel, frozen=True):
     complete: bool = False
     unpriced: tuple[int, ...] = ()
     levels: tuple[str, ...] = ()
+    mentions: str | None = None
+    """The table that sums up its rows for series that have not sold, if it has any."""
 
 
 class Acceptance(BaseModel, frozen=True):
@@ -64,6 +66,8 @@ class Commit(Record, frozen=True):
     tallied: tuple[str, ...] = ()
     starts: dict[int, int] = Field(default_factory=dict)
     """How many series have their first row on each day."""
+    new_series: dict[int, int] = Field(default_factory=dict)
+    """The same for the series that are announced with no sales. Most have no row, which counts as a very late one."""
     places: tuple[tuple[str, str], ...] = ()
     """The countries and regions that the series are in."""
     observed: tuple[Span, ...] = ()
@@ -89,6 +93,9 @@ class Commit(Record, frozen=True):
         bookkeeping: dict[str, Any] = dict.fromkeys(("number", "contents", "reading", "rolled", "plan_digests"), True)
         bookkeeping["layers"] = {DELIVERIES_TABLE}
         return self.model_dump(exclude=bookkeeping) == other.model_dump(exclude=bookkeeping)
+
+    def layers_without(self, table: str) -> dict[str, tuple[int, ...]]:
+        return {name: numbers for name, numbers in self.layers.items() if name != table}
 
     def holds(self, day: int) -> bool:
         return any(first <= day <= last for first, last in self.observed)

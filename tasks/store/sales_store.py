@@ -9,6 +9,7 @@ from deepglo.tasks.project import Project
 from deepglo.tasks.store.commit import COMMIT_FILE, Commit
 from deepglo.tasks.store.grid import date_of, day_of
 from deepglo.tasks.store.history import StoredHistory, default_as_of
+from deepglo.tasks.store.new_items import AnnouncingHistory
 from deepglo.tasks.store.overrides import read_overrides
 from deepglo.tasks.store.snapshot import Snapshot, commit_folder
 from deepglo_core.errors import DataError
@@ -35,7 +36,7 @@ class SalesStore:
         return Snapshot(self.root, Commit.read(commit_folder(self.root, number) / COMMIT_FILE))
 
     def history(self, as_of: date, commit: int | None = None) -> StoredHistory:
-        return StoredHistory.of(self.snapshot(commit), as_of)
+        return AnnouncingHistory.around(StoredHistory.of(self.snapshot(commit), as_of))
 
     def overrides(self, commit: int | None, as_of: date) -> pd.DataFrame | None:
         return read_overrides(self.snapshot(commit), as_of)
