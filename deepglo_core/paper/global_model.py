@@ -19,7 +19,8 @@ from deepglo_core.paper import factorise
 from deepglo_core.paper.networks import Network, last_days
 from deepglo_core.paper.options import PaperOptions
 from deepglo_core.paper.scaling import Roster, Scaled
-from deepglo_core.paper.training import Curve, step_counter
+from deepglo_core.paper.trained import Trained
+from deepglo_core.paper.training import step_counter
 from deepglo_core.parts.rolling import add_up
 from deepglo_core.parts.schema import Schema
 from deepglo_core.parts.windows import last_steps
@@ -28,25 +29,19 @@ GLOBAL_MODELS = ("paper_global", "trmf")
 
 
 @dataclass(frozen=True)
-class GlobalModel:
-    name: str
-    horizon: int
-    options: PaperOptions
-    schema: Schema
-    roster: Roster
+class GlobalModel(Trained):
     unit: float
     """The whole panel's root mean square, which the factors count in. Series keep their relative sizes."""
     loadings: Tensor
     """(roster, rank)"""
     basis_tcn: Network
     trained_through: pd.Timestamp
-    step: pd.Timedelta
-    """The mean time between dates, since months differ in length."""
+    mean_step: pd.Timedelta
+    """Counts the dates since training. The schema's step is only the first, and months differ in length."""
     basis: Tensor
     """(rank, days): the days of training, then those rolled over."""
     foreseen: Tensor
     """(rank, days): each column of the basis as it was forecast the day before."""
-    curve: Curve
 
     @classmethod
     def fit(cls, name: str, panel: Panel, horizon: int, options: PaperOptions, runtime: Runtime) -> GlobalModel:
@@ -64,16 +59,8 @@ class GlobalModel:
             raise ModelError(f"Training {name} diverged: its basis is not finite. Lower `learning_rate` under [model].")
         schema, step = Schema.of(panel), (panel.dates[-1] - panel.dates[0]) / (len(panel.dates) - 1)
         return cls(
-            name, horizon, options, schema, roster, unit, loadings, network, panel.as_of, step, basis, foreseen, curve
+            name, horizon, options, schema, roster, curve, unit, loadings, network, panel.as_of, step, basis, foreseen
         )
-
-    @property
-    def days_back(self) -> int:
-        return self.options.receptive_field
-
-    @property
-    def days_ahead(self) -> int:
-        return self.horizon
 
     def roll(self, history: History, runtime: Runtime) -> GlobalModel:
         trained = self.until(self.trained_through)
@@ -118,36 +105,25 @@ class GlobalModel:
     def stored(self) -> Stored:
         trained = self.until(self.trained_through)
         values = {
-            "name": self.name,
-            "horizon": self.horizon,
-            "options": self.options.model_dump(),
-            "schema": self.schema.model_dump(mode="json"),
             "unit": self.unit,
             "trained_through": self.trained_through.isoformat(),
-            "step": self.step.isoformat(),
-            "curve": self.curve,
+            "mean_step": self.mean_step.isoformat(),
         }
         factors = {"loadings": self.loadings, "basis": trained.basis, "foreseen": trained.foreseen}
-        return Stored(values, factors | self.roster.tensors() | self.basis_tcn.state_dict())
+        return self._stored_with(values, factors | self.basis_tcn.state_dict())
 
     @classmethod
     def restore(cls, stored: Stored) -> GlobalModel:
-        values, tensors = stored.values, stored.tensors
-        options = PaperOptions(**values["options"])
+        values, tensors, common = stored.values, stored.tensors, cls._restored_fields(stored)
         return cls(
-            name=values["name"],
-            horizon=values["horizon"],
-            options=options,
-            schema=Schema(**values["schema"]),
-            roster=Roster.restore(tensors, options.normalise),
+            **common,
             unit=values["unit"],
             loadings=tensors["loadings"],
-            basis_tcn=factorise.basis_network(options, values["name"] == "trmf").restore(tensors),
+            basis_tcn=factorise.basis_network(common["options"], values["name"] == "trmf").restore(tensors),
             trained_through=pd.Timestamp(values["trained_through"]),
-            step=pd.Timedelta(values["step"]),
+            mean_step=pd.Timedelta(values["mean_step"]),
             basis=tensors["basis"],
             foreseen=tensors["foreseen"],
-            curve=[(step, loss) for step, loss in values["curve"]],
         )
 
     def _columns(self, as_of: pd.Timestamp) -> int:
@@ -155,7 +131,7 @@ class GlobalModel:
             raise ModelError(
                 f"{self.name} was trained through {self.trained_through}, so cannot forecast from {as_of}."
             )
-        return self.schema.history + round((as_of - self.trained_through) / self.step)
+        return self.schema.history + round((as_of - self.trained_through) / self.mean_step)
 
     def _day_sums(self, history: History, days: int, partition: int) -> factorise.DaySums:
         """Only the series of training have a say: the others' loadings come from the basis."""

@@ -18,7 +18,8 @@ from deepglo_core.paper.inputs import Inputs
 from deepglo_core.paper.networks import Network, at
 from deepglo_core.paper.options import PaperOptions
 from deepglo_core.paper.scaling import Roster, Scaled
-from deepglo_core.paper.training import Curve, Objective, held_out, step_counter, train
+from deepglo_core.paper.trained import Trained
+from deepglo_core.paper.training import Objective, held_out, step_counter, train
 from deepglo_core.parts.schema import Schema
 from deepglo_core.parts.windows import trailing_mean
 
@@ -26,14 +27,8 @@ PREDICT_BATCH = 128
 
 
 @dataclass(frozen=True)
-class LocalModel:
-    name: str
-    horizon: int
-    options: PaperOptions
-    schema: Schema
-    roster: Roster
+class LocalModel(Trained):
     network: Network
-    curve: Curve
     factors: GlobalModel | None
     """The hybrid's global half."""
 
@@ -54,15 +49,7 @@ class LocalModel:
         advance = step_counter(runtime.progress, name, options.steps)
         objective = _objective(inputs, scaled, horizon if name == "dln" else None)
         curve = train(network.to(runtime.device), objective, options.steps, options, generator, advance)
-        return cls(name, horizon, options, schema, roster, network.cpu().requires_grad_(False), curve, factors)
-
-    @property
-    def days_back(self) -> int:
-        return self.options.receptive_field
-
-    @property
-    def days_ahead(self) -> int:
-        return self.horizon
+        return cls(name, horizon, options, schema, roster, curve, network.cpu().requires_grad_(False), factors)
 
     def roll(self, history: History, runtime: Runtime) -> LocalModel:
         return replace(self, factors=self.factors.roll(history, runtime)) if self.factors else self
@@ -88,29 +75,16 @@ class LocalModel:
         )
 
     def stored(self) -> Stored:
-        values = {
-            "name": self.name,
-            "horizon": self.horizon,
-            "options": self.options.model_dump(),
-            "schema": self.schema.model_dump(mode="json"),
-            "channels": self.network.layers[0].in_features // self.options.kernel,
-            "curve": self.curve,
-        }
-        own = Stored(values, self.roster.tensors() | self.network.state_dict())
+        channels = self.network.layers[0].in_features // self.options.kernel
+        own = self._stored_with({"channels": channels}, self.network.state_dict())
         return own.holding("factors", self.factors.stored()) if self.factors else own
 
     @classmethod
     def restore(cls, stored: Stored) -> LocalModel:
-        values, tensors = stored.values, stored.tensors
-        options = PaperOptions(**values["options"])
+        values, common = stored.values, cls._restored_fields(stored)
         return cls(
-            name=values["name"],
-            horizon=values["horizon"],
-            options=options,
-            schema=Schema(**values["schema"]),
-            roster=Roster.restore(tensors, options.normalise),
-            network=_network(values["name"], values["channels"], options).restore(tensors),
-            curve=[(step, loss) for step, loss in values["curve"]],
+            **common,
+            network=_network(values["name"], values["channels"], common["options"]).restore(stored.tensors),
             factors=GlobalModel.restore(stored.part("factors")) if "factors" in values else None,
         )
 
