@@ -1,23 +1,34 @@
-"""The model behind five methods that take and return pandas frames."""
+"""The model behind a few methods that take and return pandas frames."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import json
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from pydantic import BaseModel
 
+from deepglo_core.data.forecast import FALLBACK, Forecast, quantile_column
 from deepglo_core.data.frames import history_from_frame
 from deepglo_core.data.history import History
-from deepglo_core.errors import DataError, ModelError
-from deepglo_core.forecaster import Forecaster, Runtime, choose_device, forecast_partition
+from deepglo_core.data.panel import Floats, Panel
+from deepglo_core.errors import DataError, ModelError, NewerFormat
+from deepglo_core.fallback import with_fallbacks
+from deepglo_core.forecaster import Forecaster, Runtime, choose_device, require_horizon
 from deepglo_core.models import fit_forecaster, live_model_name
+from deepglo_core.planning.explain import explain_series
+from deepglo_core.planning.lead_time import running_demand
+from deepglo_core.planning.naming import unknown_series
+from deepglo_core.planning.totals import Totals
 from deepglo_core.settings import DEFAULT_QUANTILES, ModelSettings, Roles
 from deepglo_core.storage import load_forecaster, save_forecaster
 
+FORMAT_VERSION = 1
 COLUMNS, SALES, ATTRIBUTES = "columns.json", "sales.parquet", "attributes.parquet"
 
 
@@ -97,15 +108,90 @@ class DeepGLO:
 
         `plan` holds the date, any keys or attributes, and future values of the known columns.
         """
+        return self._forecast(plan, horizon, quantiles, device)[0].frame()
+
+    def lead_time(
+        self,
+        days: int | Sequence[int],
+        plan: pd.DataFrame | None = None,
+        *,
+        quantiles: float | Sequence[float] = DEFAULT_QUANTILES,
+        device: str = "auto",
+    ) -> pd.DataFrame:
+        """For each series, the mean and quantiles of the sum over the next so many `days`."""
+        lengths = np.unique(days)
+        if not len(lengths) or lengths.dtype.kind not in "iu" or lengths[0] < 1:
+            raise DataError(f"days must be whole numbers from 1, such as [7, 14], not {days}.")
+        forecast, _ = self._forecast(plan, int(lengths[-1]), quantiles, device)
+        running = running_demand(forecast, int(lengths[-1]))
+        mean, bounds = running.mean[:, lengths - 1], running.quantiles[:, lengths - 1]
+        return _table(forecast, forecast.keys, pd.Series(lengths, name="days"), mean, bounds)
+
+    def totals(
+        self,
+        by: str | Sequence[str] = (),
+        plan: pd.DataFrame | None = None,
+        *,
+        horizon: int | None = None,
+        quantiles: float | Sequence[float] = DEFAULT_QUANTILES,
+        device: str = "auto",
+    ) -> pd.DataFrame:
+        """For each date, the mean and quantiles of the sum over each group of keys or attributes, or over all."""
+        columns = [by] if isinstance(by, str) else list(dict.fromkeys(by))
+        forecast, panel = self._forecast(plan, horizon, quantiles, device)
+        if unknown := [column for column in columns if column not in panel.series]:
+            raise DataError(f"{unknown[0]!r} is no key or attribute. Choose from {list(panel.series.columns)}.")
+        totals, dates = Totals.of(forecast, panel.series, columns), pd.Series(forecast.dates, name="date")
+        return _table(forecast, totals.groups, dates, totals.mean, totals.quantiles(forecast.levels))
+
+    def explain(
+        self,
+        key: str | int | Sequence[str | int] | Mapping[str, str | int],
+        plan: pd.DataFrame | None = None,
+        *,
+        horizon: int | None = None,
+    ) -> pd.DataFrame:
+        """One series' `mean` on each date, split into level, shared pattern, calendar, price and promotion.
+
+        `key` is its values in the order of `keys`, or by name.
+        """
+        keys = self.columns.keys
+        values = [key.get(name) for name in keys] if isinstance(key, Mapping) else list(np.array(key, object).ravel())
+        if len(values) != len(keys) or None in values:
+            raise DataError(f"Give one value for each of the keys {list(keys)}, not {key!r}.")
+        wanted = dict(zip(keys, map(str, values), strict=True))
+        rolled, panel, horizon = self._roll(plan, horizon, "cpu")
+        rows = np.flatnonzero((panel.series[list(keys)] == list(wanted.values())).all(axis=1))
+        if not len(rows):
+            raise unknown_series(wanted, panel.series)
+        return explain_series(rolled, panel, int(rows[0]), horizon, self.columns.roles).days
+
+    def _forecast(
+        self, plan: pd.DataFrame | None, horizon: int | None, quantiles: float | Sequence[float], device: str
+    ) -> tuple[Forecast, Panel]:
+        """As on a night, a series whose forecast is impossible or absurd gets a labelled fallback."""
         quantiles = list(quantiles) if isinstance(quantiles, Iterable) else [quantiles]
+        if not quantiles or not all(0 < level < 1 for level in quantiles):
+            raise DataError(f"quantiles must lie between 0 and 1, such as 0.9, not {quantiles}.")
+        device = choose_device(device)
+        rolled, panel, horizon = self._roll(plan, horizon, device)
+        forecast = with_fallbacks(rolled.predict(panel, horizon, sorted(set(quantiles)), device), panel)
+        failed, sellable = (forecast.method == FALLBACK).sum(), panel.can_sell[:, panel.history :].any(1).sum()
+        if 2 * failed > sellable:
+            raise ModelError(
+                f"The {rolled.name} model's forecast is impossible or absurd for {failed:,} of {sellable:,} series, "
+                "so the model is at fault. Fit it again, with a lower `learning_rate` if one is set."
+            )
+        return forecast, panel
+
+    def _roll(self, plan: pd.DataFrame | None, horizon: int | None, device: str) -> tuple[Forecaster, Panel, int]:
+        horizon = self.forecaster.horizon if horizon is None else horizon
+        require_horizon(self.forecaster, horizon)
         if plan is not None:
             self._check_columns(plan)
-        if not all(0 < level < 1 for level in quantiles):
-            raise DataError(f"quantiles must lie between 0 and 1, such as 0.9, not {quantiles}.")
-        history, device = _history(self.columns, self.sales, self.attributes, plan), choose_device(device)
+        history = _history(self.columns, self.sales, self.attributes, plan)
         rolled = self.forecaster.roll(history, Runtime(device))
-        horizon = rolled.horizon if horizon is None else horizon
-        return forecast_partition(rolled, history, horizon, sorted(set(quantiles)), device, 0).frame()
+        return rolled, history.read(0, rolled.days_back, rolled.days_ahead), horizon
 
     def _check_columns(self, plan: pd.DataFrame) -> None:
         """A misspelt key would give one item's promotion to every series, so no column is passed over."""
@@ -122,7 +208,8 @@ class DeepGLO:
         if (folder / SALES).exists() and not (folder / COLUMNS).exists():
             raise ModelError(f"{folder} already holds a {SALES} that is not a model's. Save to another folder.")
         save_forecaster(self.forecaster, folder)
-        (folder / COLUMNS).write_text(self.columns.model_dump_json(), encoding="utf-8")
+        description = {"format_version": FORMAT_VERSION, **self.columns.model_dump(mode="json")}
+        (folder / COLUMNS).write_text(json.dumps(description), encoding="utf-8")
         self.sales.to_parquet(folder / SALES)
         if self.attributes is None:
             (folder / ATTRIBUTES).unlink(missing_ok=True)
@@ -134,12 +221,27 @@ class DeepGLO:
         folder = Path(folder)
         if not (folder / COLUMNS).exists():
             raise ModelError(f"{folder} holds no model that `DeepGLO.save` wrote.")
-        return cls(
-            load_forecaster(folder),
-            Columns.model_validate_json((folder / COLUMNS).read_bytes()),
-            pd.read_parquet(folder / SALES),
-            pd.read_parquet(folder / ATTRIBUTES) if (folder / ATTRIBUTES).exists() else None,
-        )
+        try:
+            description = json.loads((folder / COLUMNS).read_bytes())
+            if description["format_version"] > FORMAT_VERSION:
+                raise NewerFormat(
+                    f"The model in {folder} has format {description['format_version']}, and this deepglo reads "
+                    f"up to {FORMAT_VERSION}. Upgrade deepglo."
+                )
+            columns, sales = Columns.model_validate(description), pd.read_parquet(folder / SALES)
+            attributes = pd.read_parquet(folder / ATTRIBUTES) if (folder / ATTRIBUTES).exists() else None
+        except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
+            raise ModelError(f"The model in {folder} is damaged or incomplete. Save it again.") from error
+        return cls(load_forecaster(folder), columns, sales, attributes)
+
+
+def _table(
+    forecast: Forecast, groups: pd.DataFrame, steps: pd.Series, mean: NDArray[np.float64], quantiles: Floats
+) -> pd.DataFrame:
+    """One row for each group and step, from `mean` (groups, steps) and `quantiles` (groups, steps, levels)."""
+    rows = groups.assign(as_of=forecast.as_of).merge(steps, how="cross")
+    bounds = {quantile_column(level): quantiles[..., i].ravel() for i, level in enumerate(forecast.levels)}
+    return rows.assign(mean=mean.ravel(), **bounds)
 
 
 def _history(

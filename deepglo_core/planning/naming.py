@@ -1,0 +1,33 @@
+"""Finding the series that someone names, or those that they may have meant."""
+
+from collections.abc import Mapping
+from difflib import get_close_matches
+
+import pandas as pd
+
+from deepglo_core.errors import DataError
+
+SUGGESTIONS = 5
+
+
+def describe(key: Mapping[str, str]) -> str:
+    return " ".join(f"{column}={value}" for column, value in key.items())
+
+
+def unknown_series(key: Mapping[str, str], series: pd.DataFrame) -> DataError:
+    """Suggests the rows of `series` that come closest, whatever the case, leading zeros or order of the values."""
+    swapped = dict(zip(key, reversed(list(key.values())), strict=True))
+    likeness = pd.concat([_likeness(wanted, series) for wanted in (key, swapped)], axis=1).max(axis=1)
+    closest = series.loc[likeness[likeness >= likeness.max() - 0.5].nlargest(SUGGESTIONS).index, list(key)]
+    lines = [f"\n  {describe(dict(zip(key, row, strict=True)))}" for row in closest.to_numpy()]
+    return DataError(f"No series has {describe(key)}. The nearest are:{''.join(lines)}")
+
+
+def _likeness(key: Mapping[str, str], series: pd.DataFrame) -> "pd.Series[float]":
+    """For each key column, 1 for the same value, less for a near one, and 0 for the rest."""
+    total = pd.Series(0.0, series.index)
+    for column, value in key.items():
+        folded = series[column].str.casefold().str.lstrip("0")
+        near = get_close_matches(value.strip().casefold().lstrip("0"), folded.unique().tolist(), SUGGESTIONS)
+        total += folded.map({name: 1 - place / 10 for place, name in enumerate(near)}).fillna(0)
+    return total
