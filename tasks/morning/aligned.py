@@ -16,6 +16,7 @@ from deepglo.tasks.forecasts.columns import MODEL_MEAN, OVERRIDE_REASON
 from deepglo.tasks.forecasts.manifest import Inputs
 from deepglo.tasks.forecasts.published import DAILY_FILE
 from deepglo.tasks.forecasts.summary import ForecastSummary
+from deepglo_core.data.forecast import quantile_column
 from deepglo_core.data.panel import Floats
 
 
@@ -36,11 +37,10 @@ class Edition:
         return cls(folder.resolve(), inputs.as_of, inputs.model_id, summary.horizon, summary.partitions, levels)
 
     @property
-    def band(self) -> tuple[float, ...]:
-        """The two levels that a chart shades between, or none if there is only one."""
-        if {0.1, 0.9} <= set(self.levels):
-            return 0.1, 0.9
-        return (self.levels[0], self.levels[-1]) if len(self.levels) > 1 else ()
+    def band(self) -> dict[str, str]:
+        """The `low` and `high` columns that a chart shades between. None if there is only one quantile."""
+        low, high = (0.1, 0.9) if {0.1, 0.9} <= set(self.levels) else (self.levels[0], self.levels[-1])
+        return {"low": quantile_column(low), "high": quantile_column(high)} if low < high else {}
 
     def groups_holding(self, partition: int, partitions: int) -> list[int]:
         """Its row groups that overlap one of today's partitions. Both cut the same range of hashes into equal parts."""

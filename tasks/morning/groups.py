@@ -10,12 +10,12 @@ import pandas as pd
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from deepglo.tasks.forecasts.columns import MODEL_MEAN
 from deepglo.tasks.forecasts.published import TOTALS_FILE
 from deepglo.tasks.morning.aligned import Edition
 from deepglo.tasks.morning.changes import Changes
 from deepglo.tasks.morning.curves import DAYS_AHEAD, DAYS_BACK, encode_curves
 from deepglo.tasks.reports.wording import clipped
-from deepglo_core.data.forecast import quantile_column
 from deepglo_core.data.panel import Panel
 
 Doubles = NDArray[np.float64]
@@ -31,17 +31,18 @@ class Level:
     """Their values of the grouping's columns. With no columns, the one group is everything."""
     count: int
     """Of all its groups."""
+    curves: tuple[str, ...]
     forecast: Doubles
-    """(groups, curves, horizon): the mean, then the two sides of the band if there is one."""
+    """(groups, curves, horizon). The first curve is the mean."""
 
     def joined(self, other: Level) -> Level:
         forecast = np.concatenate([self.forecast, other.forecast])
         groups = pd.concat([self.groups, other.groups], ignore_index=True)
-        return Level(groups, self.count + other.count, forecast).largest()
+        return Level(groups, self.count + other.count, self.curves, forecast).largest()
 
     def largest(self) -> Level:
         rows = np.argsort(-self.forecast[:, 0].sum(1), kind="stable")[:MOST_GROUPS]
-        return Level(self.groups.take(rows).reset_index(drop=True), self.count, self.forecast[rows])
+        return Level(self.groups.take(rows).reset_index(drop=True), self.count, self.curves, self.forecast[rows])
 
     def sums(self, panel: Panel, changes: Changes | None) -> Doubles:
         """What a partition adds, (groups, 2 + 2 * days): `now` and `before`, daily sales, and the series known."""
@@ -56,7 +57,10 @@ class Level:
 
     def charts(self, sums: Doubles) -> list[dict[str, Any]]:
         sales, known = np.split(sums[:, 2:], 2, axis=1)
-        ahead = dict(zip(("mean", "low", "high"), self.forecast[..., :DAYS_AHEAD].swapaxes(0, 1), strict=False))
+        ahead = dict(zip(self.curves, self.forecast[..., :DAYS_AHEAD].swapaxes(0, 1), strict=True))
+        if "model" in ahead:
+            untouched = np.isclose(ahead["model"], ahead["mean"]).all(1, keepdims=True)
+            ahead["model"] = np.where(untouched, np.nan, ahead["model"])
         charts = encode_curves({"sales": np.where(known > 0, sales, np.nan), **ahead})
         for chart, values, forecast, (now, before) in zip(
             charts, self.groups.to_numpy(), self.forecast, sums[:, :2], strict=True
@@ -69,17 +73,20 @@ class Level:
 
 def read_levels(edition: Edition) -> list[Level]:
     """The grand total first. The table can be as long as the daily one, so it is read a row group at a time."""
-    values = ["mean", *map(quantile_column, edition.band)]
+    curves = {"mean": "mean", **edition.band}
     levels: dict[str, Level] = {}
     with pq.ParquetFile(edition.folder / TOTALS_FILE) as file:
         names = file.schema_arrow.names
         labels = names[: names.index("as_of")]
+        if MODEL_MEAN in names:
+            curves["model"] = MODEL_MEAN
+        values = list(curves.values())
         for number in range(file.num_row_groups):
             table = file.read_row_group(number, [*labels, *values])
             groups = table.select(labels).take(np.arange(0, len(table), edition.horizon)).to_pandas()
             forecast = np.stack([table[name].to_numpy().reshape(len(groups), edition.horizon) for name in values], 1)
             for name, rows in groups.groupby("level", sort=False).indices.items():
                 own = groups.take(rows).drop(columns="level").dropna(axis=1)
-                level = Level(own, len(rows), forecast[rows].astype(np.float64)).largest()
+                level = Level(own, len(rows), tuple(curves), forecast[rows].astype(np.float64)).largest()
                 levels[name] = levels[name].joined(level) if name in levels else level
     return sorted(levels.values(), key=lambda level: len(level.groups.columns) > 0)[: MOST_LEVELS + 1]

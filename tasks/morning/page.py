@@ -21,7 +21,6 @@ from deepglo.tasks.morning.verdict import judge, week_on_week
 from deepglo.tasks.project import Project
 from deepglo.tasks.reports.pages import write_page
 from deepglo.tasks.settings.secrets import redact
-from deepglo_core.data.forecast import quantile_column
 
 PACKAGE = "deepglo.tasks.morning"
 SCRIPTS = ("dom.js", "chart.js", "totals.js", "exceptions.js", "search.js")
@@ -59,7 +58,7 @@ def _reviewed(review: Review) -> dict[str, Any]:
         "asOf": str(review.tonight.as_of),
         "horizon": review.tonight.horizon,
         "daysBack": review.days_back,
-        "band": [quantile_column(level) for level in review.tonight.band],
+        "band": list(review.tonight.band.values()),
         "leadTimeColumns": lead_time_columns(review.tonight.levels),
         "totals": [charts for _, charts in review.totals],
         "series": [one.chart for one in portraits],

@@ -53,8 +53,8 @@ def portray(panel: Panel, tonight: Aligned, previous: Aligned | None, partition:
     codes = codes[rows]
 
     curves = {"sales": shown.demand, "mean": tonight.mean[rows, :ahead]}
-    for name, level in zip(("low", "high"), edition.band, strict=False):
-        curves[name] = tonight.numbers(quantile_column(level))[rows, :ahead]
+    for name, column in edition.band.items():
+        curves[name] = tonight.numbers(column)[rows, :ahead]
     curves["model"] = np.where((codes >= 0).any(1)[:, None], tonight.model_mean[rows, :ahead], np.nan)
     if previous:
         curves["before"] = previous.mean[rows, (edition.as_of - previous.edition.as_of).days :][:, :ahead]

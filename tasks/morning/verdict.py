@@ -129,11 +129,9 @@ def _accuracy(accuracy: LiveAccuracy | None) -> Reason:
     if score is None or score.wql is None or not score.naive_wql:
         days = counted(min(DRIFT_DAYS, accuracy.horizon), "day")
         return Reason("Accuracy", "unknown", f"It is judged once a forecast has met {days} of sales.")
-    gain = 1 - score.wql / score.naive_wql
-    text = (
-        f"Over {counted(score.days, 'day')}, the forecast from {day(score.as_of)} had {abs(gain):.0%} "
-        f"{'less' if gain >= 0 else 'more'} error than repeating the week before."
-    )
+    gain = round(1 - score.wql / score.naive_wql, 2)
+    error = f"{abs(gain):.0%} {'less' if gain > 0 else 'more'} error than" if gain else "the same error as"
+    text = f"Over {counted(score.days, 'day')}, the forecast from {day(score.as_of)} had {error} repeating last week."
     return Reason("Accuracy", "fine" if gain >= 0 else "notice", text)
 
 

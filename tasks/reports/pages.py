@@ -7,7 +7,7 @@ from typing import Any
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from deepglo.tasks.atomic import write_text
-from deepglo.tasks.reports.wording import clipped, counted, day, listed, number, units
+from deepglo.tasks.reports.wording import amount, clipped, counted, day, listed, number, units
 
 
 def write_page(target: Path, package: str, template: str, /, **values: Any) -> None:
@@ -27,5 +27,7 @@ def _environment(package: str) -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(clipped=clipped, counted=counted, day=day, listed=listed, number=number, units=units)
+    environment.filters.update(
+        amount=amount, clipped=clipped, counted=counted, day=day, listed=listed, number=number, units=units
+    )
     return environment

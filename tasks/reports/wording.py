@@ -18,6 +18,11 @@ def units(value: float) -> str:
     return number(value, ",.0f" if abs(value) >= 100 else ".3g")
 
 
+def amount(value: float) -> str:
+    """Rounder than `units`, for someone who orders whole cases."""
+    return number(value, ",.0f" if abs(value) >= 9.95 else ".2g")
+
+
 def day(value: date | str) -> str:
     """A date, or its ISO text, as 5 Mar 2027."""
     parsed = date.fromisoformat(value) if isinstance(value, str) else value

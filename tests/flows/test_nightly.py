@@ -183,3 +183,13 @@ def test_series_that_fall_back_are_published_with_the_rest_and_reported(shop, we
     assert nightly(str(shop)).publication.manifest.summary.methods == {"fallback": 2, "seasonal_naive": 10}
     assert "absurd for 2 series" in (shop.root / "forecasts/latest/report.html").read_text()
     assert ["2 of 12 series" in alert["body"] for alert in webhook.alerts()] == [True]
+
+
+def test_a_damaged_earlier_forecast_costs_the_review_but_not_the_night(shop, webhook):
+    with (shop.root / "forecasts/latest/daily.parquet").open("r+b") as table:
+        table.write(bytes(200))
+    shop.deliver(1)
+    assert not nightly(str(shop)).accuracy.scores
+    assert set(shop.daily().as_of) == {shop.day(1)}
+    assert "could not be compared" in (shop.root / "forecasts/latest/report.html").read_text()
+    assert ["unreviewed" in alert["subject"] for alert in webhook.alerts()] == [True]

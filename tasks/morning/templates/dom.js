@@ -14,8 +14,8 @@ const element = (tag, attributes, ...children) => filled(document.createElement(
 const shape = (tag, attributes, ...children) => filled(document.createElementNS(SVG, tag), attributes, children);
 
 const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
-const small = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
-const units = (value) => (value >= 100 ? whole : small).format(value);
+const small = new Intl.NumberFormat("en", { maximumSignificantDigits: 2 });
+const units = (value) => (value >= 10 ? whole : small).format(value);
 const counted = (count, noun) => `${whole.format(count)} ${noun}${count === 1 ? "" : "s"}`;
 
 /** Make buttons a choice of one, starting with the first. */

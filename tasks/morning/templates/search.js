@@ -9,7 +9,7 @@ let chosen;
 
 function leadTimeTable(series) {
   const cells = (tag, texts) => element("tr", {}, ...texts.map((text, column) => element(column ? tag : "th", {}, text)));
-  const header = cells("th", ["Demand over", ...data.leadTimeColumns]);
+  const header = cells("th", ["Lead time", ...data.leadTimeColumns]);
   const rows = series.leadTimes.map(([days, ...values]) => cells("td", [counted(days, "day"), ...values.map(units)]));
   return element("div", { class: "scroll" }, element("table", {}, element("thead", {}, header), element("tbody", {}, ...rows)));
 }

@@ -10,7 +10,9 @@ from deepglo.tasks.demo.simulator import Retailer
 
 
 def test_the_demo_publishes_says_where_and_can_run_again(prefect_server, tmp_path, monkeypatch):
-    monkeypatch.setattr(folder, "SCRIPT", folder.Script(Retailer(12, 120), nights=2, horizon=7, windows=1, steps=5))
+    monkeypatch.setattr(
+        folder, "SCRIPT", folder.Script(Retailer(16, 120), nights=(1, 0), horizon=7, windows=1, steps=5)
+    )
     monkeypatch.chdir(tmp_path)
     first = CliRunner().invoke(app, ["demo"], catch_exceptions=False).output
     monkeypatch.setattr("deepglo.flows.backtest.model_names", lambda _: ("seasonal_naive",))  # Trained once is enough.
@@ -19,10 +21,13 @@ def test_the_demo_publishes_says_where_and_can_run_again(prefect_server, tmp_pat
     assert "simulated" in first.splitlines()[0]
     assert (first.count("trained a model"), first.count("rolled the same model")) == (1, 1)
     assert second.count("already published") == 2
-    table, *reports = map(Path, re.findall(r"deepglo-demo/\S+", second))
+    table, *reports = map(Path, re.findall(r"deepglo-demo/[^\s,]+", second))
     assert [report.name for report in reports if report.is_file()] == ["report.html"] * 2
-    assert "12 series from sales/simulated-*.csv" in reports[1].read_text()
+    assert "16 series from sales/simulated-*.csv" in reports[1].read_text()
     forecast = pd.read_parquet(table)
-    assert len(forecast) == 12 * 7
-    assert str(forecast["as_of"].max())[:10] == "2025-06-30"
+    assert len(forecast) == 16 * 7
+    assert "Roadworks at the door" in set(forecast["override_reason"])
     assert forecast["mean"].sum() > 0
+    status = CliRunner().invoke(app, ["status", "--project", "deepglo-demo"], catch_exceptions=False).output
+    assert "up to date" in status
+    assert "Heatwave expected" in status

@@ -1,6 +1,9 @@
+from datetime import date
+
 import pandas as pd
 import pytest
 
+from deepglo.tasks.demo.events import with_events
 from deepglo.tasks.demo.folder import DemoFolder, Script
 from deepglo.tasks.demo.simulator import Retailer
 from deepglo.tasks.errors import SettingsError
@@ -19,7 +22,7 @@ def test_the_drops_hold_each_day_of_sales_once(tmp_path):
         for day in shop.nights:
             shop.deliver(day)
     dropped = pd.concat(map(pd.read_csv, (tmp_path / "sales").iterdir()))
-    sales = SCRIPT.retailer.simulate().sales()
+    sales = with_events(SCRIPT.retailer.simulate()).sales()
     assert (len(dropped), dropped["units"].sum()) == (len(sales), sales["units"].sum())
 
 
@@ -36,6 +39,13 @@ def test_a_folder_with_someone_elses_work_is_left_as_it_is(tmp_path, was_a_demo,
     with pytest.raises(SettingsError, match="new or empty folder"):
         shop.prepare()
     assert files(tmp_path) == before
+
+
+def test_a_demo_ends_yesterday_and_keeps_its_dates_when_it_is_run_again(tmp_path):
+    DemoFolder.open(tmp_path, SCRIPT, date(2026, 3, 10)).prepare()
+    later = DemoFolder.open(tmp_path, SCRIPT, date(2026, 4, 1))
+    later.prepare()
+    assert later.nights[-1] == date(2026, 3, 9)
 
 
 def test_a_file_is_not_taken_for_a_folder(tmp_path):

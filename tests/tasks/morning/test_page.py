@@ -1,0 +1,108 @@
+import shutil
+
+import pandas as pd
+import pytest
+from playwright.sync_api import sync_playwright
+
+from tests.publishing import history_of, march, poisson_sales, project_in
+from tests.tasks.morning.support import night, publish_reviewed, stored_night
+
+ODD_TEXTS = [
+    "</script><script>document.title = 'ran'</script>",
+    '<!--"><img src=missing.png>',
+    "</svg></style>{{ 7 * 7 }}",
+    "long" * 24,
+    "抹茶 &amp; Café",
+]
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    """Odd text as ids, attributes, group names and reasons, on a night that has something in every section."""
+    project = project_in(
+        tmp_path_factory.mktemp("project"),
+        attributes={"source": "items.csv"},
+        overrides={"source": "overrides.csv"},
+        forecast={"totals": [["<i>aisle</i>"]]},
+    )
+    sales = poisson_sales([*ODD_TEXTS, "7", "17"])
+    sales.loc[(sales.date == "2025-03-10") | (sales.sku == "17"), "units"] *= 2
+    items = pd.DataFrame({"sku": ODD_TEXTS, "<i>aisle</i>": ODD_TEXTS})
+    overrides = items[["sku"]].assign(to=march(20), factor=1.5, reason=ODD_TEXTS, **{"from": march(1)})
+    stored_night(project, march(9), sales, items=items, overrides=overrides)
+    stored_night(project, march(10), sales, factor=2)
+    return (project.forecasts / "latest/report.html").as_uri()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not shutil.which("chromium"):
+        pytest.skip("needs Chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+def test_the_page_is_offline_fits_a_phone_and_shows_users_text_as_text(browser, report):
+    # Without its content policy, which would hide a mistake.
+    page, requests, errors = browser.new_page(viewport={"width": 360, "height": 740}, bypass_csp=True), [], []
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("pageerror", lambda error: errors.append(error))
+    page.goto(report)
+    for text in ODD_TEXTS:
+        page.fill("#search", text)
+        assert page.inner_text("#portrait h3") == text
+        for section in ("exceptions", "changes", "totals", "accuracy"):
+            assert text in page.text_content(f"#{section}")
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+        assert (page.locator("script").count(), page.locator("img, i").count()) == (2, 0)
+    assert (requests, errors) == ([report], [])
+
+
+def test_a_planner_finds_and_reads_a_series_by_keyboard_or_from_an_exception(browser, report):
+    page = browser.new_page()
+    page.goto(report)
+    page.fill("#search", "CAFE")
+    assert page.locator("#results span").all_inner_texts() == [ODD_TEXTS[-1]]
+    page.fill("#search", "nothing like it")
+    assert page.is_hidden("#portrait")
+
+    page.fill("#search", "7")
+    assert page.locator("#results span").all_inner_texts()[-1] == "17"
+    for _ in range(2):
+        page.keyboard.press("ArrowDown")
+    assert page.inner_text("#portrait h3") == "17"
+    page.wait_for_selector("#portrait path.mean")
+    page.keyboard.press("Tab")
+    page.keyboard.press("ArrowLeft")
+    sold = 2 * poisson_sales([*ODD_TEXTS, "7", "17"]).query("sku == '17'").set_index("date").units["2025-03-10"]
+    assert page.inner_text("#portrait .readout") == f"Mon 10 Mar\nSales: {sold:.0f}"
+
+    page.click("button[data-kind=move]")
+    assert set(page.locator(".findings li:visible .kind").all_inner_texts()) == {"Big move"}
+    link = page.locator(".findings li:visible a").last
+    link.click()
+    assert page.inner_text("#portrait h3") == link.inner_text()
+
+
+def test_the_page_stays_under_5_mb_with_long_ids_a_long_horizon_and_a_group_for_each_series(tmp_path):
+    project = project_in(tmp_path, forecast={"horizon": 90, "totals": [["sku"]]})
+    skus = [f"{number}{'<' * 2000}" for number in range(1200)]
+    sales = pd.MultiIndex.from_product([skus, [march(1), march(2)]], names=["sku", "date"]).to_frame(index=False)
+    publish_reviewed(project, history_of(sales.assign(units=1e12), march(2)), 1)
+    page = project.forecasts / "latest/report.html"
+    assert page.stat().st_size < 5e6
+    assert "largest 24 of 1,200" in page.read_text()
+
+
+def test_a_shop_that_sold_nothing_on_its_one_day_still_gets_a_page(browser, tmp_path):
+    project = project_in(tmp_path, forecast={"horizon": 1, "quantiles": [0.25]})
+    sales = poisson_sales(["a"]).query("date >= '2025-03-01'").assign(units=0.0)
+    page, complaints = browser.new_page(), []
+    page.on("console", lambda message: complaints.append(message.text))
+    page.on("pageerror", lambda error: complaints.append(error))
+    for day in (1, 2):
+        night(project, march(day), sales)
+        page.goto((project.forecasts / str(march(day)) / "report.html").as_uri())
+        page.wait_for_selector("#portrait path.mean", state="attached")
+        assert "Nothing stands out today." in page.inner_text("main")
+    assert not complaints

@@ -1,0 +1,71 @@
+from datetime import date
+
+import pandas as pd
+import pytest
+
+from deepglo.tasks.forecasts.live_scores import newest_accuracy
+from deepglo.tasks.forecasts.published import Published
+from tests.publishing import daily, march, poisson_sales, project_in, publish
+from tests.tasks.morning.support import night, stored_night
+
+
+def test_the_scores_are_those_of_the_published_table_though_sales_and_partitions_change(tmp_path, monkeypatch):
+    monkeypatch.setattr("deepglo.tasks.store.grid.PARTITION_SERIES", 3)
+    project, sales = project_in(tmp_path), poisson_sales(list("bdfhjl"))
+    stored_night(project, march(10), sales, factor=1.5)
+    sales.loc[sales.date == "2025-03-11", "units"] += 6
+    found = stored_night(project, march(13), pd.concat([sales, poisson_sales(list("acegikm"))])).accuracy
+    assert [Published(project).night(march(day)).summary.partitions for day in (10, 13)] == [2, 8]
+
+    old, new = daily(project, march(10)), daily(project, march(13))
+    both = old.merge(sales.assign(date=sales.date.dt.date)).query("date <= @march(13)")
+    (score,) = found.scores
+    assert (score.as_of, score.days) == (march(10), 3)
+    assert score.wape == pytest.approx((both.p50 - both.units).abs().sum() / both.units.sum())
+    assert score.naive_wape == pytest.approx((both.p50 / 1.5 - both.units).abs().sum() / both.units.sum())
+    assert score.bias == pytest.approx(both["mean"].sum() / both.units.sum() - 1)
+    assert score.coverage == pytest.approx(both.units.between(both.p10, both.p90).mean())
+    moved = old.merge(new, on=["sku", "date"])
+    assert found.movement.absolute == pytest.approx((moved.mean_y - moved.mean_x).abs().sum() / moved.mean_x.sum())
+    assert found.movement.net == pytest.approx(-1 / 3)
+    assert newest_accuracy(project) == found
+
+
+def test_a_night_scores_three_earlier_forecasts_however_many_there_are(tmp_path):
+    project = project_in(tmp_path, forecast={"horizon": 10})
+    for day in (3, 4, 5, 6, 7, 8, 12, 13):
+        publish(project, march(day))
+    found = night(project, march(14)).accuracy
+    assert [(score.as_of, score.days) for score in found.scores] == [(march(13), 1), (march(7), 7), (march(4), 10)]
+    assert all(score.wql == pytest.approx(score.naive_wql) for score in found.scores)
+
+
+def test_backfills_neither_score_nor_are_scored(tmp_path):
+    project = project_in(tmp_path)
+    live = night(project, march(10), factor=2).accuracy
+    night(project, march(10), origin="restated")
+    backfill = night(project, march(11), origin="backfill")
+    assert (backfill.accuracy, backfill.net_change, newest_accuracy(project)) == (None, 0, live)
+    (score,) = night(project, march(12)).accuracy.scores
+    assert score.as_of == march(10)
+    assert score.bias > 0.5
+
+
+def test_drift_needs_a_week_of_evidence_and_keeps_the_date_on_which_it_began(tmp_path):
+    project = project_in(tmp_path)
+    assert night(project, date(2025, 2, 22)).accuracy.drift is None
+    assert night(project, march(1), factor=2).accuracy.drift is None
+    assert night(project, march(2), factor=2).accuracy.drift is None
+    first, second = night(project, march(8)).accuracy, night(project, march(9)).accuracy
+    assert "seasonal naive" in first.drift
+    assert first.drifting_since == second.drifting_since == march(8)
+    assert "It has fallen" in (project.forecasts / "latest/report.html").read_text()
+    assert night(project, march(16)).accuracy.drifting_since is None
+
+
+def test_a_night_from_before_a_rebuilt_store_begins_is_not_scored(tmp_path):
+    project = project_in(tmp_path)
+    for day in (7, 10):
+        publish(project, march(day))
+    found = night(project, march(12), poisson_sales().query("date >= '2025-03-10'")).accuracy
+    assert [score.as_of for score in found.scores] == [march(10)]
