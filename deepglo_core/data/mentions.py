@@ -10,6 +10,8 @@ from deepglo_core.settings import Roles
 
 OFFERED, UNLISTED, UNPRICED = "__offered", "__unlisted", "__unpriced"
 """Whether the rows give a price or list the item, whether they unlist it, and whether they leave its price blank."""
+LATEST = "__latest"
+"""The day on which the last of them begins."""
 
 
 def plan_mentions(
@@ -19,5 +21,7 @@ def plan_mentions(
     plan = plan[match_nothing(plan[list(scopes)], sold)]
     price, listed = (plan[c] if c in plan else pd.Series(np.inf, plan.index) for c in (roles.price, roles.listed))
     kinds = {OFFERED: np.isfinite(price) | np.isfinite(listed), UNLISTED: listed == 0, UNPRICED: price.isna()}
-    groups = plan.assign(**kinds).groupby([*scopes, *kinds], observed=True, sort=False, as_index=False)
-    return groups.agg({FROM: "min", TO: "max", **(extra or {})}).astype(dict.fromkeys(scopes, "str"))
+    groups = plan.assign(**kinds, **{LATEST: plan[FROM]}).groupby(
+        [*scopes, *kinds], observed=True, sort=False, as_index=False
+    )
+    return groups.agg({FROM: "min", LATEST: "max", TO: "max", **(extra or {})}).astype(dict.fromkeys(scopes, "str"))

@@ -13,7 +13,7 @@ import pandas as pd
 from deepglo_core.data.announced import START
 from deepglo_core.data.cells import Ints
 from deepglo_core.data.meaning import Meaning
-from deepglo_core.data.mentions import OFFERED, UNLISTED, UNPRICED
+from deepglo_core.data.mentions import LATEST, OFFERED, UNLISTED, UNPRICED
 from deepglo_core.data.panel import Flags
 from deepglo_core.data.plan import COMPLETE, FROM, TO, among, row_hashes
 from deepglo_core.data.stores import store_candidates
@@ -23,7 +23,7 @@ NewItemPolicy = Literal["few", "all", "none"]
 FEW, FEW_SHARE = 5, 0.1
 """More unsold items at once than both of these are an item master's past, or ids that were spelt another way."""
 LAPSE_DAYS = 90
-"""How long the attributes alone keep an item that does not sell."""
+"""How long a row of the attributes, or one of the plan, keeps an item that does not sell."""
 LINGER_DAYS = 14
 """Where only sales have rows, one store's first sale does not show that the others lack the item."""
 TRADING_DAYS = 28
@@ -61,7 +61,9 @@ class Assortment:
         """`seen` and `before`, the series, are those of the last call."""
         keys, item = self._keys, self._item_keys
         described, dormant, seen = self._described(policy, pd.Series(dtype=np.int64) if seen is None else seen)
-        named = pd.concat([self._planned(), described.assign(**{FROM: _LONG_AGO, OFFERED: False})], ignore_index=True)
+        named = pd.concat(
+            [self._planned(policy), described.assign(**{FROM: _LONG_AGO, OFFERED: False})], ignore_index=True
+        )
         whole = (named[keys] != "").all(axis=1)
         # Where the plan names an item's stores, it has settled them.
         items = named.loc[~whole & ~among(named, named[whole], item), item].drop_duplicates()
@@ -103,8 +105,9 @@ class Assortment:
     def _stores(self) -> pd.Index[str]:
         """Those that still trade."""
         if self._store == self.meaning.store:
-            return self.meaning.stores[self.meaning.reported[:-1, -TRADING_DAYS:].any(axis=1)]
-        return pd.Index(self._sold[self._store].unique() if self._store else [], dtype=str)
+            return self.meaning.stores[np.flatnonzero(self.meaning.reported[:, -TRADING_DAYS:].any(axis=1))]
+        stores: pd.Index[str] = pd.Index(self._sold[self._store].unique() if self._store else [], dtype=str)
+        return stores
 
     def _are_few(self, entries: pd.DataFrame) -> bool:
         new, old = (len(table[self._item_keys].drop_duplicates()) for table in (entries, self._sold))
@@ -133,29 +136,39 @@ class Assortment:
         keys, rows = self._keys, self.mentions
         if rows is None or rows.empty:
             return self.series[keys][:0].assign(**{FROM: 0, OFFERED: False, COMPLETE: False})
-        rows = rows[(rows[TO] > self.meaning.as_of) & ~rows[UNLISTED] & ~(rows[COMPLETE] & rows[UNPRICED])]
+        current = (rows[TO] > self.meaning.as_of) & (rows[LATEST] > self.meaning.as_of - LAPSE_DAYS)
+        rows = rows[current & ~rows[UNLISTED] & ~(rows[COMPLETE] & rows[UNPRICED])]
         given = rows.reindex(columns=self.series.columns, fill_value="") != ""
         alone = given[self._item_keys].all(axis=1) & ~given.drop(columns=keys).any(axis=1)
         return rows.reindex(columns=[*keys, FROM, OFFERED, COMPLETE], fill_value="")[given[keys].all(axis=1) | alone]
 
-    def _planned(self) -> pd.DataFrame:
-        """Those that have not sold, less the likely slips: ids that nothing else has, in a row that may be typed."""
+    def _planned(self, policy: NewItemPolicy) -> pd.DataFrame:
+        """Those that have not sold, less the likely slips and what looks like a price list of everything."""
         rows, keys = self._mentioned, self._keys
-        whole = (rows[keys] != "").all(axis=1)
-        rows = rows[~np.where(whole, among(rows, self._sold, keys), among(rows, self._sold, self._item_keys))]
-        strange, slip = np.zeros((2, len(rows)), bool)
-        for key in keys if len(rows) else ():
-            known = self.series[key]
-            if self.attributes is not None and key in self.attributes:
-                known = pd.concat([known, self.attributes[key]])
-            known = known.drop_duplicates()
+        if rows.empty:
+            return rows[[*keys, FROM, OFFERED]]
+        sells = among(rows, self._sold, self._item_keys)
+        kept = ~np.where((rows[keys] != "").all(axis=1), among(rows, self._sold, keys), sells)
+        strange, new_store = np.zeros((2, len(rows)), bool)
+        for key in keys:
+            known = self._known_ids(key)
             unknown = (rows[key] != "") & ~rows[key].isin(known)
             may_be_added = rows[COMPLETE] | (rows[OFFERED] & (key not in (self._store, *self._described_keys)))
-            slip |= (unknown & (~may_be_added | _loosely(rows[key]).isin(_loosely(known)))).to_numpy()
-            strange |= unknown.to_numpy() & (key != self._store)
-        if not self._are_few(rows[strange & ~slip]):
-            slip |= strange
-        return rows.loc[~slip, [*keys, FROM, OFFERED]]
+            kept &= (~unknown | (may_be_added & ~_loosely(rows[key]).isin(_loosely(known)))).to_numpy()
+            if key == self._store:
+                new_store = ~rows[key].isin(self._sold[key].unique()).to_numpy()
+            else:
+                strange |= unknown.to_numpy()
+        wholesale = rows[COMPLETE].to_numpy(bool)
+        for doubtful in () if policy == "all" else ((strange | wholesale) & ~sells, wholesale & sells & ~new_store):
+            if not self._are_few(rows[kept & doubtful]):
+                kept &= ~doubtful
+        return rows.loc[kept, [*keys, FROM, OFFERED]]
+
+    def _known_ids(self, key: str) -> pd.Series[str]:
+        tables = [table for table in (self.series, self.attributes) if table is not None and key in table]
+        ids: pd.Series[str] = pd.concat([table[key].drop_duplicates() for table in tables])
+        return ids
 
     def _placed(self, items: pd.DataFrame) -> pd.DataFrame:
         """Each item in the stores that already sell the most of its kinds, such as its department and its brand."""
@@ -188,7 +201,7 @@ class Assortment:
     def _with_attributes(self, table: pd.DataFrame) -> pd.DataFrame:
         if self.attributes is not None:
             table = table.merge(self.attributes.drop_duplicates(self._described_keys), how="left")
-        return table.reindex(columns=self.series.columns).fillna("").astype("str")
+        return table.reindex(columns=self.series.columns, fill_value="").fillna("").astype("str")
 
 
 def _starts(new: pd.DataFrame, named: pd.DataFrame, on: Sequence[str]) -> pd.Series[float]:

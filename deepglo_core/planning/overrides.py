@@ -31,7 +31,8 @@ class Overridden:
         """In the order of `Forecast.frame`, and missing where there is no override."""
         used, cells = np.unique(self.rule.ravel(), return_inverse=True)
         codes, names = pd.factorize(self.rules[REASON].iloc[used[used >= 0]].astype(str).replace("", NO_REASON))
-        return pd.Categorical.from_codes(np.append(used[used < 0], codes)[cells], pd.Index(names, dtype=str))
+        of_used = np.append(used[used < 0], codes).astype(np.int32)
+        return pd.Categorical.from_codes(of_used[cells], pd.Index(names, dtype=str))
 
 
 def apply_overrides(forecast: Forecast, panel: Panel, rules: pd.DataFrame) -> Overridden:

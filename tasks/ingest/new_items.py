@@ -18,7 +18,7 @@ from deepglo.tasks.store.partition import FIRST
 from deepglo.tasks.store.snapshot import Snapshot
 from deepglo.tasks.validation.report import Problem
 from deepglo_core.data.announced import START
-from deepglo_core.data.new_items import LAPSE_DAYS, Assortment, NewItemPolicy, NewItems
+from deepglo_core.data.new_items import LAPSE_DAYS, LINGER_DAYS, Assortment, NewItemPolicy, NewItems
 from deepglo_core.data.plan import among, match_nothing, spell_scope
 
 _NEVER = 10**9
@@ -47,6 +47,11 @@ class NewItemIntake:
             assortment = Assortment(known, self.series[FIRST].to_numpy(), meaning, self.attributes, mentions)
             found = assortment.new_items(self.policy, None if seen is None else seen.set_index(SERIES)[_SINCE], before)
             new, problems = found.series, list(_notes(found, keys))
+            if before is not None:
+                # A rerun of a date before their first sale still forecasts them.
+                begun = self.series[self.series[FIRST].between(meaning.as_of - LINGER_DAYS, meaning.started_by)]
+                kept = before[before[SERIES].isin(begun[SERIES])].reindex(columns=new.columns, fill_value="")
+                new = pd.concat([new, kept], ignore_index=True)
             draft = _replace(draft, SEEN_TABLE, pd.DataFrame({SERIES: found.seen.index, _SINCE: found.seen.to_numpy()}))
         ids = series_ids(new, keys)
         first = self.series.set_index(SERIES)[FIRST].reindex(ids, fill_value=_NEVER).to_numpy(np.int64)

@@ -100,7 +100,7 @@ def _still_usable(rules: pd.DataFrame, series: pd.DataFrame) -> pd.DataFrame:
 def _stack(tables: list[pd.DataFrame]) -> pd.DataFrame:
     """In one form however the files were saved, so that only a change of meaning makes a new commit."""
     scopes = sorted(
-        {column for table in tables for column in table if column not in _OWN and np.any(table[column] != "")}
+        {column for table in tables for column in table.columns if column not in _OWN and np.any(table[column] != "")}
     )
     types = dict.fromkeys(scopes, "str") | _OWN
     tables = [
