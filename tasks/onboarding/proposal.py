@@ -14,7 +14,7 @@ from deepglo.tasks.onboarding import covariates
 from deepglo.tasks.onboarding.columns import Column
 from deepglo.tasks.onboarding.layout import Hints, find_layout
 from deepglo.tasks.onboarding.sample import Sample, take_sample
-from deepglo.tasks.onboarding.spelling import Question, business_timezone, date_spelling, decimal_mark
+from deepglo.tasks.onboarding.spelling import Question, business_timezone, date_spelling, number_spelling
 from deepglo.tasks.settings import Settings, parse_settings
 from deepglo.tasks.settings.secrets import redact
 from deepglo.tasks.settings.sources import SalesSettings, SourceSettings
@@ -61,9 +61,7 @@ def propose(source: str, root: Path, hints: Hints, query: str | None = None) -> 
         "encoding": sample.encoding,
         "separator": head.separator,
         "sheet": sheets if sample.rival_sheets else None,
-        "decimal": decimal_mark(
-            numbers, [sample.cells.written(column.name) for column in free if column.holds_numbers]
-        ),
+        **number_spelling(numbers, [sample.cells.written(column.name) for column in free if column.holds_numbers]),
         **date_spelling(dates),
     }
 

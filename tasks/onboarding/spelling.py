@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from deepglo.tasks.onboarding.columns import DATE_STYLES, Column
 from deepglo.tasks.sources.dates import DateStyle, read_stamps
-from deepglo.tasks.sources.numbers import find_marks
+from deepglo.tasks.sources.numbers import Marks, ambiguous_spelling, find_marks
 
 
 @dataclass(frozen=True)
@@ -54,9 +54,15 @@ def business_timezone(dates: Column) -> Question | None:
     return None
 
 
-def decimal_mark(used: list[pa.Array], others: list[pa.Array]) -> str | Question | None:
-    """None if no number is written with a mark. The other columns count only if those in use leave it open."""
+def number_spelling(used: list[pa.Array], others: list[pa.Array]) -> dict[str, object]:
+    """`used` are the columns that will be read, and `others` the further ones that hold numbers."""
     marks = find_marks(used)
+    usual = ambiguous_spelling(marks.ambiguous) if marks.ambiguous else None
+    return {"decimal": _decimal_mark(marks, others), "ambiguous_numbers": usual}
+
+
+def _decimal_mark(marks: Marks, others: list[pa.Array]) -> str | Question | None:
+    """None if no number is written with a mark. The other columns count only if those in use leave it open."""
     needing = marks.needing if any(marks.needing.values()) else find_marks(others).needing
     if any(needing.values()):
         return "," if needing[","] >= needing["."] else "."

@@ -39,4 +39,4 @@ class DecimalMark:
         """With no number that shows the mark, only the source's usual spelling is read: a switch would change it."""
         if self.source.decimal is None or self._needing[self.source.decimal]:
             return ""
-        return "".join(mark for mark in ".," if mark not in (getattr(self.source, "ambiguous_numbers", None) or ""))
+        return "".join(mark for mark in ".," if mark not in (self.source.ambiguous_numbers or ""))

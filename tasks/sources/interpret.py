@@ -1,7 +1,6 @@
 """One run of cells, read column by column, with a record of each cell that is not what it should be."""
 
 from collections.abc import Callable, Collection, Mapping
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,8 @@ from numpy.typing import NDArray
 from deepglo.tasks.settings.sources import SalesSettings, SourceSettings
 from deepglo.tasks.sources.cells import Cells
 from deepglo.tasks.sources.dates import DateStyle
-from deepglo.tasks.sources.numbers import NumberStyle, find_marks, may_be_ambiguous, read_numbers
+from deepglo.tasks.sources.decimal_mark import DecimalMark
+from deepglo.tasks.sources.numbers import read_numbers
 from deepglo.tasks.sources.rows import ROW, Kind, Rows
 from deepglo.tasks.sources.text import read_text
 
@@ -23,35 +23,20 @@ class Interpreter:
     def __init__(self, cells: Cells, source: SourceSettings, labels: Collection[str | None]) -> None:
         """`labels` are the columns of ids, dates and text, whose points and commas are no decimal marks."""
         self.cells = cells
-        self.labels = labels
         self.source = source
+        self._mark = DecimalMark(cells, source, labels)
         self.date_style = DateStyle(source.date_order, source.date_format)
         self.ragged: Mask = np.isin(cells.rows, list(cells.ragged))
         self._faults: list[pd.DataFrame] = []
 
     def numbers(self, name: str, *, flags: bool = False, advice: str = "") -> tuple[NDArray[np.float64], Mask]:
         """The numbers, and which cells hold something else. Nothing on a ragged line is trusted."""
-        written = self.cells.written(name)
-        style = NumberStyle(self.source.decimal, may_be_ambiguous(written) and self._doubts_decimal, flags)
-        numbers, unreadable = read_numbers(written, style)
+        style = self._mark.style(name, flags=flags)
+        numbers, unreadable = read_numbers(self.cells.written(name), style)
         if (typed := self.cells.typed.get(name)) is not None:
             numbers[typed] = self.cells.columns[name].filter(typed).cast(pa.float64())
         self.report(name, unreadable, lambda text: style.expected(text) + advice)
         return (np.where(self.ragged, np.nan, numbers) if self.cells.ragged else numbers), unreadable
-
-    @cached_property
-    def _doubts_decimal(self) -> bool:
-        """Whether these cells may have another decimal mark than the settings lead us to expect."""
-        mark, found, stated = self.source.decimal, self.cells.separator, self.source.separator
-        needing = find_marks(
-            [self.cells.written(name) for name in self.cells.columns if name not in self.labels]
-        ).needing
-        # Semicolons go with decimal commas, so a file that gains or loses them may have changed its mark too.
-        if mark is None:
-            return found == ";" or needing["."] <= needing[","]
-        resaved = found is not None and stated is not None and (found == ";") != (stated == ";")
-        own = needing.pop(mark)
-        return resaved or sum(needing.values()) >= max(own, 1)
 
     def covariates(self, sales: SalesSettings, names: tuple[str, ...], kinds: Mapping[str, Kind]) -> dict[str, object]:
         """Those of the columns that the delivery has."""
@@ -86,7 +71,7 @@ class Interpreter:
         lines = _faults(list(ragged), "", list(ragged.values()), "as many cells as the header has")
         unreadable = pd.concat([lines, *self._faults], ignore_index=True)
         unreadable = unreadable[~unreadable[ROW].isin(self.cells.rows[ignored])]
-        return Rows(table, unreadable.sort_values(ROW, kind="stable", ignore_index=True))
+        return Rows(table, unreadable.sort_values(ROW, kind="stable", ignore_index=True), self.cells.left_out)
 
 
 def _faults(rows: object, column: str, values: object, expected: object) -> pd.DataFrame:

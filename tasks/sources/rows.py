@@ -40,3 +40,5 @@ class Rows:
     unreadable: pd.DataFrame
     """One row for each cell that holds something other than its type: ROW, `column`, `value` and `expected`.
     `column` is "" for a line with the wrong number of cells."""
+    left_out: str | None = None
+    """A part of the delivery that looks like more rows and is not read, in words for the user."""

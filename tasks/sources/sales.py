@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from deepglo.tasks.settings import Settings
 from deepglo.tasks.settings.sources import SalesSettings
 from deepglo.tasks.sources.cells import Cells
-from deepglo.tasks.sources.dates import NO_DATE, DateStyle, Moments, join_date_and_time, read_stamps
+from deepglo.tasks.sources.dates import NAMED_MONTH, NO_DATE, DateStyle, Moments, join_date_and_time, read_stamps
 from deepglo.tasks.sources.formats import read_cells
 from deepglo.tasks.sources.header import Wanted
 from deepglo.tasks.sources.interpret import Interpreter, Mask
@@ -25,7 +25,7 @@ from deepglo_core.errors import DataError
 FIRST_DAY, LAST_DAY = np.datetime64("1970-01-02"), np.datetime64("2199-12-31")
 # No zone is further than this from the one that a database compares dates in.
 _ZONE_MARGIN = timedelta(days=2)
-_MEANT_AS_DATE = re.compile(r"\d+([./-])\w+\1\d+.*")
+_MEANT_AS_DATE = re.compile(rf"\d+([./-])\w+\1\d+.*|{NAMED_MONTH.pattern}")
 
 
 def read_sales(

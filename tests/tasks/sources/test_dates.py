@@ -7,6 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from deepglo.tasks.sources.dates import DateStyle, read_stamps
+from deepglo_core.errors import DataError
+from tests.reading import read_csv
 
 
 def parse(value, order=None, format=None):
@@ -51,6 +53,11 @@ def test_months_are_read_in_other_languages(text, month):
 def test_a_month_that_is_unknown_or_could_be_two_is_reported_with_the_languages(text):
     assert parse(text) is None
     assert "English" in DateStyle().expected(text)
+
+
+def test_a_column_headed_by_an_unknown_month_is_refused_rather_than_left_out(tmp_path):
+    with pytest.raises(DataError, match="1 lipca 2024"):
+        read_csv(tmp_path, "sku,30 Jun 2024,1 lipca 2024\nA,1,2\n", dates_as_columns=True)
 
 
 def test_a_date_in_the_other_order_is_unreadable_and_never_swapped():

@@ -5,6 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from deepglo.tasks.onboarding.layout import Hints
+from deepglo.tasks.onboarding.proposal import propose
 from deepglo.tasks.sources.numbers import NumberStyle, read_numbers
 from tests.reading import read_csv
 
@@ -78,7 +80,9 @@ def test_a_file_saved_again_in_another_country_is_not_read_by_the_old_mark(tmp_p
         (",", ["2.50", "3"], None),
         (None, ["2", "3"], None),
         (None, ["2.50", "3"], 1.206),
-        (",", ["2", "3"], 1206),
+        (",", ["2", "3"], None),
+        (".", ["2", "3"], None),
+        (",", ["2,50", "3"], 1206),
         (".", ["2.50", "3.10", "2,50"], 1.206),
     ],
 )
@@ -88,3 +92,20 @@ def test_a_number_that_reads_both_ways_is_reported_unless_the_file_bears_the_mar
     assert found.sales[0] == ("1,5", "2024-01-01", units)
     assert ((2, "units", "1.206") in found.faults) == (units is None)
     assert found.unreadable["expected"].str.contains("decimal").all()
+
+
+@pytest.mark.parametrize(
+    ("at_init", "usual", "units", "switched"),
+    [("2,50", "1.206", 1206, "1,206"), ("2.50", "1.206", 1.206, "1,206"), ("2.50", "1,206", 1206, "1.206")],
+)
+def test_after_init_a_file_that_switches_its_mark_is_reported_though_no_number_tells(
+    tmp_path, at_init, usual, units, switched
+):
+    text = "sku\tdate\tunits\trevenue\nA\t2024-01-01\t{}\t{}\n"
+    (tmp_path / "sales.csv").write_text(text.format(usual, at_init))
+    settings = propose("sales.csv", tmp_path, Hints()).sales
+    assert read_csv(tmp_path, text.format(usual, 3), **settings).sales == [("A", "2024-01-01", units)]
+
+    found = read_csv(tmp_path, text.format(switched, 3), **settings)
+    assert found.faults == [(2, "units", switched)]
+    assert "`ambiguous_numbers" in found.unreadable["expected"][0]

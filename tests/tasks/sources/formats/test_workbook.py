@@ -1,12 +1,14 @@
 from datetime import date, datetime, time
 
 import openpyxl
+import pandas as pd
 import pytest
 
 from deepglo.tasks.onboarding.layout import Hints
 from deepglo.tasks.onboarding.proposal import propose
 from deepglo.tasks.sources.rows import MINUTE, ROW
 from deepglo_core.errors import DataError
+from tests.chain import Chain, problem, sales
 from tests.reading import read
 
 HEADER = ["sku", "date", "units"]
@@ -25,7 +27,7 @@ def read_book(root, sheets, **sales):
 
 def test_a_column_may_mix_numbers_dates_and_text(tmp_path):
     rows = [HEADER, [7, DAY, 1.234], ["7", "02.01.2024", "1.234"], ["007", datetime(2024, 1, 3, 8, 5), "#DIV/0!"]]
-    found = read_book(tmp_path, {"Sales": rows}, decimal=",")
+    found = read_book(tmp_path, {"Sales": rows}, decimal=",", ambiguous_numbers="1.234")
     assert found.sales == [("7", "2024-01-01", 1.234), ("7", "2024-01-02", 1234), ("007", "2024-01-03", None)]
     assert found.faults == [(4, "units", "#DIV/0!")]
 
@@ -61,6 +63,15 @@ def test_a_table_that_goes_on_under_another_header_or_none_is_not_cut_short_in_s
     with pytest.raises(DataError, match=r"One, Two. Set `sheet`"):
         read_book(tmp_path, sheets)
     assert propose("sales.xlsx", tmp_path, Hints()).questions["sheet"].choices == ("One", "Two")
+
+
+def test_a_sheet_that_the_setting_leaves_out_is_noted_if_it_holds_such_a_table(tmp_path):
+    chain = Chain(tmp_path, sheet="North")
+    with pd.ExcelWriter(tmp_path / "sales/all.xlsx") as book:
+        for name, table in {"North": sales(range(9), "A"), "South": sales(range(9), "B")}.items():
+            table.to_excel(book, sheet_name=name, index=False)
+        pd.DataFrame({"Read me": ["Simulated"]}).to_excel(book, sheet_name="Notes", index=False)
+    assert problem(chain.night(), "schema").found.endswith("is also on: South")
 
 
 @pytest.mark.parametrize(("name", "cause"), [("sales.xlsx", "damaged"), ("sales.xls", "Save it as .xlsx")])
