@@ -1,10 +1,11 @@
-"""Seasonal naive: the forecast that every model has to beat."""
+"""The forecasts that every model has to beat. An entry in `BASELINES` is all that a new one needs."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from statistics import NormalDist
+from typing import Protocol, Self
 
 import numpy as np
 
@@ -12,9 +13,17 @@ from deepglo_core.data.forecast import Forecast
 from deepglo_core.data.history import History
 from deepglo_core.data.panel import Panel
 from deepglo_core.data.spread import Spread
-from deepglo_core.forecaster import Diagnostics, Runtime, Stored, require_horizon
+from deepglo_core.forecaster import Diagnostics, Forecaster, Runtime, Stored, require_horizon
+from deepglo_core.parts.calendar import season_length
 
 SEASONS_READ = 8
+
+
+class Baseline(Forecaster, Protocol):
+    """A forecaster with no settings."""
+
+    @classmethod
+    def fit(cls, history: History, horizon: int) -> Self: ...
 
 
 @dataclass(frozen=True)
@@ -23,6 +32,10 @@ class SeasonalNaive:
 
     horizon: int
     season: int
+
+    @classmethod
+    def fit(cls, history: History, horizon: int) -> SeasonalNaive:
+        return cls(horizon, season_length(history.step))
 
     @property
     def name(self) -> str:
@@ -61,6 +74,9 @@ class SeasonalNaive:
     @classmethod
     def restore(cls, stored: Stored) -> SeasonalNaive:
         return cls(**stored.values)
+
+
+BASELINES: dict[str, type[Baseline]] = {"seasonal_naive": SeasonalNaive}
 
 
 def _observed_mean(values: np.ndarray) -> np.ndarray:

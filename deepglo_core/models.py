@@ -1,13 +1,15 @@
 """Every model by its name: how it is trained, and how it is rebuilt from disk."""
 
 from deepglo_core import paper
-from deepglo_core.baselines import SeasonalNaive
+from deepglo_core.baselines import BASELINES
+from deepglo_core.data.announced import without_new_items
 from deepglo_core.data.history import History
 from deepglo_core.errors import ModelError
 from deepglo_core.forecaster import Forecaster, Runtime, Stored
-from deepglo_core.parts.calendar import season_length
 from deepglo_core.retail.recipe import RETAIL_MODELS, fit_retail, restore_retail
-from deepglo_core.settings import DEFAULT_MODELS, PAPER_MODELS, ModelSettings
+from deepglo_core.settings import PAPER_MODELS, ModelSettings
+
+MODEL_NAMES = (*RETAIL_MODELS, *BASELINES, *PAPER_MODELS)
 
 
 def live_model_name(settings: ModelSettings) -> str:
@@ -29,8 +31,9 @@ def fit_forecaster(
     factors: Forecaster | None = None,
 ) -> Forecaster:
     """Train a model on `history`. `factors`, its recipe's TCN-MF on the same history, saves fitting that again."""
-    if name == "seasonal_naive":
-        return SeasonalNaive(horizon, season_length(history.step))
+    history = without_new_items(history)
+    if name in BASELINES:
+        return BASELINES[name].fit(history, horizon)
     if name in RETAIL_MODELS:
         return fit_retail(name, history, horizon, settings, runtime, factors)
     if name in PAPER_MODELS:
@@ -39,8 +42,8 @@ def fit_forecaster(
 
 
 def restore_forecaster(name: str, stored: Stored) -> Forecaster:
-    if name == "seasonal_naive":
-        return SeasonalNaive.restore(stored)
+    if name in BASELINES:
+        return BASELINES[name].restore(stored)
     if name in RETAIL_MODELS:
         return restore_retail(name, stored)
     if name in PAPER_MODELS:
@@ -55,4 +58,4 @@ def check_fits(forecaster: Forecaster, history: History) -> None:
 
 
 def _unknown(name: str) -> ModelError:
-    return ModelError(f"There is no model named {name!r}. Choose from {', '.join(DEFAULT_MODELS + PAPER_MODELS)}.")
+    return ModelError(f"There is no model named {name!r}. Choose from {', '.join(MODEL_NAMES)}.")
