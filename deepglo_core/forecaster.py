@@ -34,6 +34,8 @@ class Runtime:
     device: str = "cpu"
     map: Mapper = in_turn
     progress: Progress = no_progress
+    workers: int = 1
+    """How many items `map` works on at once."""
 
 
 @dataclass(frozen=True)

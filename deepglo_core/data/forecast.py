@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 from deepglo_core.data.panel import Floats, Panel
 from deepglo_core.data.spread import Spread
 
+FALLBACK = "fallback"
+"""The `method` of a series whose forecast from the model was impossible or absurd."""
+
 
 def quantile_column(level: float) -> str:
     return f"p{level * 100:.6g}"
@@ -45,13 +48,17 @@ class Forecast:
         spread = spread or Spread.usual(np.zeros_like(mean))
         ahead = slice(panel.history, panel.history + mean.shape[1])
         can_sell = panel.can_sell[:, ahead]
+        quantiles = quantiles.clip(min=0).astype(np.float32, copy=False)
+        quantiles[~can_sell] = 0
+        if (quantiles[..., 1:] < quantiles[..., :-1]).any():
+            quantiles.sort()
         return cls(
             keys=panel.series[list(panel.keys)],
             as_of=panel.as_of,
             dates=panel.dates[ahead],
             levels=tuple(levels),
             mean=np.where(can_sell, mean.clip(min=0), 0).astype(np.float32),
-            quantiles=np.where(can_sell[..., None], np.sort(quantiles.clip(min=0)), 0).astype(np.float32),
+            quantiles=quantiles,
             method=np.broadcast_to(method, len(panel)),
             spread=replace(spread, deviation=np.where(can_sell, spread.deviation, np.float32(0))),
         )

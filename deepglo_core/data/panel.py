@@ -22,8 +22,11 @@ class Labels:
 
     def recoded(self, names: Sequence[str]) -> Labels:
         """The same labels under another list of names. One that is not in the list becomes no label."""
-        lookup = np.append(0, pd.Index(names, dtype=str).get_indexer(pd.Index(self.names, dtype=str)) + 1)
-        return Labels(lookup.astype(np.int16)[self.codes], tuple(names))
+        places = {name: place for place, name in enumerate(names, 1)}
+        lookup = np.array([0, *(places.get(name, 0) for name in self.names)], np.int16)
+        if (self.codes == self.codes[:1]).all():  # as with holidays and most events
+            return Labels(np.repeat(lookup[self.codes[:1]], len(self.codes), 0), tuple(names))
+        return Labels(lookup.take(self.codes), tuple(names))
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,8 @@ class Panel:
     """(series, history): the share of each day spent out of stock, from 0 to 1."""
     price: str | None = None
     """The entry of `numbers` that is the price."""
+    listed: Flags | None = None
+    """(series, days). False where the series is not in the range, be its store open or not. None is always True."""
 
     def __len__(self) -> int:
         return len(self.series)
@@ -81,6 +86,7 @@ class Panel:
             labels={name: Labels(label.codes[rows, span], label.names) for name, label in self.labels.items()},
             past={name: values[rows, span] for name, values in self.past.items()},
             stockout=None if self.stockout is None else self.stockout[rows, span],
+            listed=None if self.listed is None else self.listed[rows, span],
         )
 
     def until(self, as_of: pd.Timestamp) -> Panel:
@@ -105,6 +111,7 @@ def stack_panels(panels: Sequence[Panel]) -> Panel:
         return Labels(np.concatenate([panel.labels[name].recoded(names).codes for panel in panels]), tuple(names))
 
     stockouts = [panel.stockout for panel in panels if panel.stockout is not None]
+    listed = [panel.listed for panel in panels if panel.listed is not None]
     stacked = replace(
         first,
         series=pd.concat([panel.series for panel in panels], ignore_index=True),
@@ -114,5 +121,6 @@ def stack_panels(panels: Sequence[Panel]) -> Panel:
         labels={name: stack_labels(name) for name in first.labels},
         past={name: np.concatenate([panel.past[name] for panel in panels]) for name in first.past},
         stockout=np.concatenate(stockouts) if stockouts else None,
+        listed=np.concatenate(listed) if listed else None,
     )
     return stacked.take(stacked.series.sort_values(list(first.keys)).index.to_numpy())

@@ -12,7 +12,7 @@ from deepglo_core.data.panel import Panel
 from deepglo_core.errors import ModelError
 from deepglo_core.forecaster import Runtime
 
-PARTITIONS_AT_ONCE = 32
+PARTITIONS_PER_WORKER = 4
 
 
 class Additive(Protocol):
@@ -24,8 +24,8 @@ Sums = TypeVar("Sums", bound=Additive)
 
 def add_up(sums_of: Callable[[int], Sums], history: History, runtime: Runtime) -> Sums:
     """The total over all partitions, in their order, without holding every partition's share at once."""
-    partitions = range(history.partitions)
-    groups = (partitions[first : first + PARTITIONS_AT_ONCE] for first in partitions[::PARTITIONS_AT_ONCE])
+    partitions, at_once = range(history.partitions), PARTITIONS_PER_WORKER * runtime.workers
+    groups = (partitions[first : first + at_once] for first in partitions[::at_once])
     return reduce(add, (sums for group in groups for sums in runtime.map(sums_of, group)))
 
 

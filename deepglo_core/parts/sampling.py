@@ -25,7 +25,8 @@ def sample_panel(history: History, ahead: int, runtime: Runtime) -> Panel:
     """Every series if they fit in `MAX_CELLS`, else a share of them that their keys alone decide."""
     back = min(history.length, max(2, MAX_AGE // history.step))
     share = MAX_CELLS / max(1, history.series_count * back)
-    panel = stack_panels(runtime.map(partial(_read_share, history, back, ahead, share), range(history.partitions)))
+    parts = runtime.map(partial(_read_share, history, back, ahead, share), range(history.partitions))
+    panel = stack_panels([part for part in parts if part is not None])
     if not (np.isfinite(panel.demand) & panel.can_sell[:, : panel.history]).any():
         raise DataError(
             f"Nothing was on sale on any day through {history.as_of:%Y-%m-%d}, so there is nothing to learn."
@@ -33,8 +34,9 @@ def sample_panel(history: History, ahead: int, runtime: Runtime) -> Panel:
     return panel
 
 
-def _read_share(history: History, back: int, ahead: int, share: float, partition: int) -> Panel:
-    panel = history.read(partition, back, ahead)
+def _read_share(history: History, back: int, ahead: int, share: float, partition: int) -> Panel | None:
+    """The sales store partitions by the same hash, so most of its partitions hold none of a small share."""
     if share >= 1:
-        return panel
-    return panel.take(np.flatnonzero(series_ids(panel) / 2.0**64 + 0.5 < share))
+        return history.read(partition, back, ahead)
+    rows = np.flatnonzero(series_ids(history.read(partition, 1, 0)) / 2.0**64 + 0.5 < share)
+    return history.read(partition, back, ahead).take(rows) if len(rows) else None

@@ -38,10 +38,10 @@ class Scaling(BaseModel, frozen=True):
             mean=float(mean), deviation=deviation, spread=overall / deviation, low=low - margin, high=high + margin
         )
 
-    def apply(self, values: Floats) -> Tensor:
+    def apply(self, values: Floats, out: Tensor) -> None:
         """A column that never varied in training stays 0, since nothing was learnt about it."""
         gain = 1 / self.deviation if self.deviation else 0.0
-        return torch.from_numpy(values.clip(self.low, self.high)).sub_(self.mean).mul_(gain).nan_to_num_()
+        out.copy_(torch.from_numpy(values.clip(self.low, self.high)).sub_(self.mean).mul_(gain).nan_to_num_())
 
 
 class Schema(BaseModel, frozen=True):
@@ -54,6 +54,7 @@ class Schema(BaseModel, frozen=True):
     numbers: dict[str, Scaling]
     labels: dict[str, tuple[str, ...]]
     past: dict[str, Scaling]
+    stockouts: bool = False
 
     @classmethod
     def of(cls, panel: Panel) -> Schema:
@@ -71,6 +72,7 @@ class Schema(BaseModel, frozen=True):
             },
             labels={name: _unusual_labels(labels, end) for name, labels in sorted(panel.labels.items())},
             past={name: Scaling.of(values) for name, values in sorted(panel.past.items())},
+            stockouts=panel.stockout is not None,
         )
 
     @property
@@ -90,6 +92,7 @@ class Schema(BaseModel, frozen=True):
             ("text known columns", self.labels, sorted(panel.labels)),
             ("past columns", self.past, sorted(panel.past)),
             ("price column", [self.price], [panel.price]),
+            ("stock-out role", [self.stockouts], [panel.stockout is not None]),
             ("spacing", [str(self.step)], [str(panel.step)]),
         ]:
             if list(trained) != list(given):
@@ -97,32 +100,35 @@ class Schema(BaseModel, frozen=True):
 
     def label_codes(self, panel: Panel) -> Tensor:
         """(series, labels, days). 0 is the ordinary label, none, or one that training never saw."""
-        codes = [torch.from_numpy(panel.labels[name].recoded(names).codes) for name, names in self.labels.items()]
-        return _stack(codes, len(panel), len(panel.dates)).to(torch.uint8)
+        codes = torch.empty(len(panel), len(self.labels), len(panel.dates), dtype=torch.uint8)
+        for i, (name, names) in enumerate(self.labels.items()):
+            codes[:, i] = torch.from_numpy(panel.labels[name].recoded(names).codes)
+        return codes
 
-    def known(self, panel: Panel) -> Tensor:
+    def known(self, panel: Panel, label_codes: Tensor | None = None) -> Tensor:
         """(series, known_count, days): each number, scaled, then for each text column whether it has a label."""
-        columns = [
-            scaling.apply(_log_price(panel.numbers[name]) if name == self.price else panel.numbers[name])
-            for name, scaling in self.numbers.items()
-        ]
-        return torch.cat([_stack(columns, len(panel), len(panel.dates)), self.label_codes(panel) > 0], 1)
+        known = torch.empty(len(panel), self.known_count, len(panel.dates))
+        for i, (name, scaling) in enumerate(self.numbers.items()):
+            scaling.apply(_log_price(panel.numbers[name]) if name == self.price else panel.numbers[name], known[:, i])
+        known[:, len(self.numbers) :] = (self.label_codes(panel) if label_codes is None else label_codes).clamp(max=1)
+        return known
 
     def past_values(self, panel: Panel) -> Tensor:
         """(series, past columns, history), scaled."""
-        return _stack([scaling.apply(panel.past[name]) for name, scaling in self.past.items()], *panel.demand.shape)
-
-
-def _stack(columns: list[Tensor], series: int, days: int) -> Tensor:
-    return torch.stack(columns, 1) if columns else torch.zeros(series, 0, days)
+        past = torch.empty(len(panel), len(self.past), panel.history)
+        for i, (name, scaling) in enumerate(self.past.items()):
+            scaling.apply(panel.past[name], past[:, i])
+        return past
 
 
 def _log_price(prices: Floats) -> Floats:
     """A day with no price takes the one before, or else the first."""
-    priced = prices > 0
+    logs = torch.tensor(prices).log_().numpy()
+    gappy = np.flatnonzero(~(prices.min(1, initial=np.inf) > 0))
+    priced = prices[gappy] > 0
     first = priced.argmax(1)[:, None].astype(np.int32)
     nearest = np.maximum.accumulate(np.where(priced, np.arange(prices.shape[1], dtype=np.int32), first), axis=1)
-    logs: Floats = np.log(np.take_along_axis(np.where(priced, prices, np.float32("nan")), nearest, axis=1))
+    logs[gappy] = np.take_along_axis(np.where(priced, logs[gappy], np.float32("nan")), nearest, axis=1)
     return logs
 
 

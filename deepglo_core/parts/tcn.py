@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from deepglo_core.parts.dense import Dense
+
 
 class TCN(nn.Module):
     """Causal convolutions with ReLU between them. Tensors are (batch, steps, channels).
@@ -21,8 +23,7 @@ class TCN(nn.Module):
         self.dilations = tuple(dilations or [2**i for i in range(len(kernels))])
         # A layer is a linear map of its taps, oldest first.
         self.layers = nn.ModuleList(
-            nn.Linear(kernel * before, after)
-            for kernel, (before, after) in zip(kernels, pairwise(channels), strict=True)
+            Dense(kernel * before, after) for kernel, (before, after) in zip(kernels, pairwise(channels), strict=True)
         )
 
     @property

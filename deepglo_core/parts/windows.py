@@ -1,5 +1,6 @@
 """Averages along the last axis, in which a cell of no weight plays no part."""
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -11,14 +12,18 @@ def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
 
 def trailing_sum(values: Tensor, width: int) -> Tensor:
     """At each step, the sum of the last `width` steps, that one included."""
-    # In single precision, a difference of running sums loses a small value that follows a large one.
-    return trailing_count(values.double(), width).to(values.dtype)
+    # In single precision, a running sum loses a small value that follows a large one.
+    running = values.cumsum(-1, dtype=torch.float64)
+    sums = running.to(values.dtype, copy=True)
+    sums[..., width:] = running[..., width:] - running[..., :-width]
+    return sums
 
 
 def trailing_count(flags: Tensor, width: int) -> Tensor:
     """`trailing_sum` for zeros and ones, which need no extra precision."""
-    running = flags.cumsum(-1)
-    return running - functional.pad(running, (width, 0))[..., :-width]
+    changes = flags.clone()
+    changes[..., width:] -= flags[..., :-width]
+    return changes.cumsum_(-1)
 
 
 def trailing_mean(values: Tensor, weights: Tensor, width: int) -> Tensor:

@@ -16,7 +16,7 @@ from deepglo_core.retail.window import long_days
 BATCH, STEPS_SCORED = 256, 14
 ORIGINS_POOLED, PASSES = 96, 2
 """Inputs cost as much as a training step, so each pool of origins is shuffled and used twice."""
-SHORTENED, NEW = 0.6, 0.04
+SHORTENED, NEW = 0.6, 0.08
 """The shares of examples whose history is cut short at random, or to a few days at most. Otherwise its length would
 tell the network the date, and it would never meet a new item."""
 SIZE_POWER = 0.7
@@ -30,7 +30,8 @@ class Examples:
     inputs: Inputs
     actual: Tensor
     """(examples, steps), as multiples of the scale."""
-    censored: Tensor
+    out: Tensor
+    """(examples, steps): the share of the day without stock."""
     weight: Tensor
     """(examples, steps): 0 for a day that cannot be learnt from."""
     shock: Tensor
@@ -40,7 +41,7 @@ class Examples:
         return len(self.actual)
 
     def __getitem__(self, rows: Tensor) -> Examples:
-        return Examples(self.inputs[rows], self.actual[rows], self.censored[rows], self.weight[rows], self.shock[rows])
+        return Examples(self.inputs[rows], self.actual[rows], self.out[rows], self.weight[rows], self.shock[rows])
 
 
 @dataclass(frozen=True)
@@ -68,9 +69,13 @@ class Sampler:
                     yield swapped[rows.to(pool.actual.device)]
                 count -= pooled
 
+    def whole_horizon(self, origin: int, rows: Tensor) -> Examples:
+        steps = torch.arange(self.features.horizon, device=rows.device)
+        return self._examples(origin, rows, steps, origin + steps < self.features.series.history, None)
+
     def _draw(self, origins: list[int], targets: range, shorten: bool) -> Examples:
         parts = [self._at(origin, targets, shorten) for origin in origins]
-        columns = (torch.cat([getattr(p, name) for p in parts]) for name in ("actual", "censored", "weight", "shock"))
+        columns = (torch.cat([getattr(p, name) for p in parts]) for name in ("actual", "out", "weight", "shock"))
         return Examples(Inputs.joined([part.inputs for part in parts]), *columns)
 
     def _at(self, origin: int, targets: range, shorten: bool) -> Examples:
@@ -88,21 +93,25 @@ class Sampler:
         shares = (torch.arange(BATCH) + torch.rand(1, dtype=torch.float64)).to(device) / BATCH
         rows = torch.searchsorted(cumulative, shares * cumulative[-1]).clamp(max=len(series) - 1)
 
-        view = self.factors.training_view(origin).to(device) if self.factors else None
         visible = self._visible_days(origin).to(device) if shorten else None
-        inputs = self.features.at(origin, rows, steps, view, visible)
-        cells = rows[:, None], dates
-        actual = series.sold[cells] / inputs.scale[:, None]
         # Dividing by the chance keeps it from telling the network about sales that a shortened history hides.
+        return self._examples(origin, rows, steps, wanted * (chance.mean() / chance[rows])[:, None], visible)
+
+    def _examples(self, origin: int, rows: Tensor, steps: Tensor, share: Tensor, visible: Tensor | None) -> Examples:
+        series, typical = self.features.series, self.features.profile.typical
+        view = self.factors.training_view(origin).to(rows.device) if self.factors else None
+        inputs = self.features.at(origin, rows, steps, view, visible)
+        cells = rows[:, None], (origin + steps).clamp(max=series.history - 1)
+        actual = series.sold[cells] / inputs.scale[:, None]
         worth = (inputs.scale * (1 + inputs.unit) / typical).clamp(max=LARGEST) ** SIZE_POWER / (1 + inputs.unit)
-        weight = series.seen[cells] * wanted * (worth * chance.mean() / chance[rows])[:, None]
-        shock = shared_shock(inputs, actual, (weight > 0) & ~series.censored[cells]).expand(BATCH, -1)
-        return Examples(inputs, actual, series.censored[cells], weight, shock)
+        weight = series.seen[cells] * share * worth[:, None]
+        shock = shared_shock(inputs, series.sales[cells] / inputs.scale[:, None], weight > 0).expand(len(rows), -1)
+        return Examples(inputs, actual, series.out[cells], weight, shock)
 
     def _visible_days(self, origin: int) -> Tensor:
         choice, share = torch.rand(2, BATCH)
         visible = (share * min(origin, long_days(self.features.schema))).where(choice < SHORTENED, torch.inf)
-        return torch.where(choice < NEW, 20 * share - 8, visible)
+        return torch.where(choice < NEW, (20 * share - 8).where((share < 0.2) | (share > 0.4), 0), visible)
 
 
 def _spread(first: int, end: int, count: int) -> list[int]:

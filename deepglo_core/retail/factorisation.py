@@ -11,6 +11,7 @@ from deepglo_core.parts.ridge import normal_equations, solve_ridge
 from deepglo_core.parts.sampling import series_ids
 from deepglo_core.parts.schema import Schema
 from deepglo_core.retail.basis import BasisState, BasisTCN, Days, advance, forecast_basis, learn_misses
+from deepglo_core.retail.drivers import average_plan, within_experience
 from deepglo_core.retail.factors import Factors, Reference
 from deepglo_core.retail.loadings import LOADING_DAYS, noise_of
 from deepglo_core.retail.series import Series
@@ -28,10 +29,11 @@ def fit_factors(panel: Panel, series: Series, schema: Schema, horizon: int, sett
         loadings, typical, basis = _whitened(_loadings(series, basis), basis, precision)
         ids, order = torch.from_numpy(series_ids(panel)).sort()
         reference = Reference(ids, loadings[order], precision[order, 0])
-        sums = reference.sums(panel, series, schema, panel.history)
+        sums = reference.sums(panel, series, order.argsort(), schema, panel.history)
         information = sums.gram.diagonal(dim1=1, dim2=2).sum(1)
         full_day = max(float(information.median()), float(information.max()) / 4, 1e-9)
-        days = sums.days(panel.as_of, schema, full_day)
+        plan, plan_range = within_experience(average_plan(sums.plan, schema), panel.history, None)
+        days = sums.days(panel.as_of, schema, full_day, plan)
         start = BasisState.before_any_day(days.design.shape[1], pull=1 / (basis.square().mean(1) + 1e-9))
         tcn = BasisTCN(rank, horizon).ready_to_learn()
         anchor, state, forecasts, losses = _walk_forward(start, tcn, days, unsettled)
@@ -42,6 +44,7 @@ def fit_factors(panel: Panel, series: Series, schema: Schema, horizon: int, sett
         reference=reference,
         typical_loadings=typical,
         full_day=full_day,
+        plan_range=plan_range,
         tcn=tcn,
         anchor=anchor.recent(LOADING_DAYS),
         unsettled=unsettled,

@@ -21,9 +21,9 @@ from deepglo_core.parts.sampling import series_ids
 from deepglo_core.parts.schema import Schema
 from deepglo_core.parts.windows import last_steps, weighted_mean
 from deepglo_core.retail.basis import BasisState, BasisTCN, Days, advance, forecast_basis
-from deepglo_core.retail.drivers import design_matrix, plan_sums
+from deepglo_core.retail.drivers import average_plan, design_matrix, plan_sums, within_experience
 from deepglo_core.retail.loadings import LOADING_DAYS, BasisView, follow_basis, recency
-from deepglo_core.retail.series import PLAN_MARGIN, Series, level_days, warm_up_days
+from deepglo_core.retail.series import PLAN_MARGIN, Sales, level_days, warm_up_days
 
 
 @dataclass(frozen=True)
@@ -36,15 +36,22 @@ class Reference:
     precision: Tensor
     """(series,): the inverse of each one's noise."""
 
-    def sums(self, panel: Panel, series: Series, schema: Schema, days: int) -> FactorSums:
-        """What the reference series in `panel` say about its last `days` days of history, and about its plan."""
+    def places(self, panel: Panel) -> Tensor:
+        """(series,): each one's place among the reference series, or -1."""
         ids = torch.from_numpy(series_ids(panel))
         places = torch.searchsorted(self.ids, ids).clamp(max=len(self.ids) - 1)
-        rows = (self.ids[places] == ids).nonzero()[:, 0]
-        weights = last_steps(series.levelled.established, days)[rows] * self.precision[places[rows], None]
-        ratio = last_steps(series.levelled.ratio, days)[rows]
+        return places.where(self.ids[places] == ids, -1)
+
+    def sums(self, panel: Panel, sales: Sales, places: Tensor, schema: Schema, days: int) -> FactorSums:
+        """What the reference series in `panel` say about its last `days` days of history, and about its plan."""
+        rows = (places >= 0).nonzero()[:, 0]
+        weights = last_steps(sales.levelled.established, days)[rows] * self.precision[places[rows], None]
+        ratio = last_steps(sales.levelled.ratio, days)[rows]
         gram, moment = normal_equations(weights.T.double(), self.loadings[places[rows]].double(), ratio.T.double())
-        plan = last_steps(plan_sums(series, schema, rows).T, days + len(panel.dates) - panel.history).T
+        planned = panel.take(
+            slice(None) if len(rows) == len(panel) else rows.numpy(), slice(max(0, panel.history - days), None)
+        )
+        plan = last_steps(plan_sums(planned, schema).T, days + len(panel.dates) - panel.history).T
         return FactorSums(gram, moment, plan)
 
 
@@ -59,9 +66,10 @@ class FactorSums:
     def __add__(self, other: FactorSums) -> FactorSums:
         return FactorSums(self.gram + other.gram, self.moment + other.moment, self.plan + other.plan)
 
-    def days(self, as_of: pd.Timestamp, schema: Schema, full_day: float) -> Days:
+    def days(self, as_of: pd.Timestamp, schema: Schema, full_day: float, plan: Tensor) -> Days:
+        """`plan` is the average plan to drive the basis with."""
         dates = pd.date_range(as_of - (len(self.gram) - 1) * schema.step, periods=len(self.plan), freq=schema.step)
-        return Days.of(self.gram, self.moment, full_day, design_matrix(dates, self.plan, schema), level_days(schema))
+        return Days.of(self.gram, self.moment, full_day, design_matrix(dates, plan, schema), level_days(schema))
 
 
 @dataclass(frozen=True)
@@ -74,6 +82,8 @@ class Factors:
     reference: Reference
     typical_loadings: Tensor
     full_day: float
+    plan_range: Tensor
+    """(2, columns): the lowest and highest that the average plan was in training."""
     tcn: BasisTCN
     anchor: BasisState
     """The state `unsettled` days before training ended. Rolls start there, so late corrections reach the basis."""
@@ -112,10 +122,13 @@ class Factors:
     def _partition_sums(self, history: History, partition: int) -> FactorSums:
         days = self.days_to_roll(history)
         panel = history.read(partition, days + warm_up_days(self.schema), self.days_ahead)
-        return self.reference.sums(panel, Series.of(panel, self.schema), self.schema, days)
+        self.schema.require_fit(panel)
+        return self.reference.sums(panel, Sales.of(panel, self.schema), self.reference.places(panel), self.schema, days)
 
     def rolled(self, history: History, sums: FactorSums) -> Factors:
-        days, end = sums.days(history.as_of, self.schema, self.full_day), len(sums.gram)
+        end = len(sums.gram)
+        plan, _ = within_experience(average_plan(sums.plan, self.schema), end, self.plan_range)
+        days = sums.days(history.as_of, self.schema, self.full_day, plan)
         state, _, _ = advance(self.anchor, self.tcn, days, range(level_days(self.schema), end))
         future = self.tcn.corrected(*forecast_basis(state, self.tcn, days, end)).float()
         view = BasisView(last_steps(state.basis, LOADING_DAYS).float(), future, self.typical_loadings)
@@ -125,7 +138,8 @@ class Factors:
         require_horizon(self, horizon)
         require_rolled(self.rolled_to, panel)
         assert self.view is not None
-        series = Series.of(panel, self.schema)
+        self.schema.require_fit(panel)
+        series = Sales.of(panel, self.schema)
         ratio, established = series.levelled.ratio[:, -LOADING_DAYS:], series.levelled.established[:, -LOADING_DAYS:]
         shape = follow_basis(ratio, recency(established), self.view).forecast[:, :horizon]
         level = series.levelled.level[:, -1:].where(
@@ -150,7 +164,7 @@ class Factors:
             "unsettled": self.unsettled,
             "losses": self.losses,
         }
-        tensors = {"typical_loadings": self.typical_loadings}
+        tensors = {"typical_loadings": self.typical_loadings, "plan_range": self.plan_range}
         if self.training_basis is not None and self.training_forecasts is not None:
             tensors |= {"training_basis": self.training_basis, "training_forecasts": self.training_forecasts}
         return (
@@ -172,6 +186,7 @@ class Factors:
             reference=Reference(**stored.part("reference").tensors),
             typical_loadings=tensors["typical_loadings"],
             full_day=values["full_day"],
+            plan_range=tensors["plan_range"],
             tcn=tcn,
             anchor=BasisState(**stored.part("anchor").tensors),
             unsettled=values["unsettled"],

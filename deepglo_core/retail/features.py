@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from deepglo_core.parts.calendar import calendar_features
 from deepglo_core.parts.schema import Schema
 from deepglo_core.retail import signals
 from deepglo_core.retail.loadings import BasisView, follow_basis, follow_plan
@@ -17,6 +15,8 @@ from deepglo_core.retail.profile import Profile
 from deepglo_core.retail.series import Series
 from deepglo_core.retail.siblings import Siblings
 from deepglo_core.retail.window import Window
+
+MANY_VALUES = 30
 
 
 @dataclass(frozen=True)
@@ -31,9 +31,9 @@ class Inputs:
     levels: Tensor
     """(series, guesses): logs of simple forecasts of the level, which the network weighs."""
     guesses: Tensor
-    """(series, steps, guesses): the same, for those that differ from day to day."""
+    """(series, guesses, steps): the same, for those that differ from day to day."""
     future: Tensor
-    """(series, steps, features)"""
+    """(series, steps, features), those guesses among them."""
     nearness: Tensor
     """(series, steps): 1 for the first day, falling towards 0."""
     labels: Tensor
@@ -65,13 +65,11 @@ class Features:
     schema: Schema
     profile: Profile
     horizon: int
-
-    @cached_property
-    def calendar(self) -> Tensor:
-        return calendar_features(self.series.dates, self.schema.step, self.schema.history).to(self.series.sales.device)
+    calendar: Tensor
+    """(days, features)"""
 
     def at(
-        self, origin: int, rows: Tensor, steps: Tensor, view: BasisView | None, visible: Tensor | None = None
+        self, origin: int, rows: Tensor | None, steps: Tensor, view: BasisView | None, visible: Tensor | None = None
     ) -> Inputs:
         """For `rows`, from the dates before `origin`, to forecast the dates `origin + steps`."""
         window = Window(self.series, self.siblings, self.schema, self.profile, origin, rows, visible)
@@ -95,14 +93,17 @@ class Features:
         if shape:
             static.append(0.3 * shape.loadings.clamp(-3, 3))
             guesses.append(shape.forecast[:, steps].log())
+        daily_guesses = torch.stack(guesses, 1)
+        # Weighing the plan's change, in logs, is estimating an elasticity or a lift.
+        departure = (plan[:, :, 0] - window.usual_known).clamp(-4, 4) / 2
         return Inputs(
             past=signals.channels(window, expected),
             static=torch.cat(static, 1),
-            attributes=self.attributes[rows],
+            attributes=self._attributes(window, visible),
             levels=signals.level_guesses(window, expected),
-            guesses=torch.stack(guesses, -1),
-            future=self._future(window, plan, steps),
-            nearness=(1 / (1 + steps)).expand(len(rows), -1),
+            guesses=torch.cat([daily_guesses, departure], 1),
+            future=self._future(window, plan, steps, daily_guesses),
+            nearness=(1 / (1 + steps)).expand(len(noise), -1),
             labels=self._labels(window, steps),
             scale=window.scale[:, 0],
             unit=window.unit[:, 0],
@@ -111,7 +112,14 @@ class Features:
             observed=window.observed[:, 0],
         )
 
-    def _future(self, window: Window, plan: Tensor, steps: Tensor) -> Tensor:
+    def _attributes(self, window: Window, visible: Tensor | None) -> Tensor:
+        """An item that is new in every store has a value that training never saw, in the column that has the most."""
+        codes, sizes = window.own(self.attributes), list(map(len, self.profile.attributes.values()))
+        if visible is None or max(sizes, default=0) < MANY_VALUES:
+            return codes
+        return codes.masked_fill((visible[:, None] < 0) & (codes.new_tensor(sizes) == max(sizes)), 0)
+
+    def _future(self, window: Window, plan: Tensor, steps: Tensor, guesses: Tensor) -> Tensor:
         planned, day_before, day_after = plan.unbind(2)
         spread = planned.new_tensor([s.spread for s in self.schema.numbers.values()] + [1] * len(self.schema.labels))
         columns = [
@@ -127,11 +135,12 @@ class Features:
         dates = torch.cat(
             [self.calendar[window.origin + steps].T, torch.stack([steps / self.horizon, 1 / (1 + steps)])]
         )
-        return torch.cat([0.7 * torch.cat(columns, 1).clamp(-4, 4), closures, dates.expand(len(plan), -1, -1)], 1).mT
+        parts = [torch.cat(columns, 1).clamp_(-4, 4).mul_(0.7), closures.float(), dates.expand(len(plan), -1, -1)]
+        return torch.cat([*parts, guesses], 1).mT.contiguous()
 
     def _labels(self, window: Window, steps: Tensor) -> Tensor:
         """Places in one list of every label: on the day, the day before and the day after. 0 is none."""
         codes = window.ahead(self.series.labels, steps + steps.new_tensor([[0], [-1], [1]])).long()
         counts = steps.new_tensor([0, *map(len, self.schema.labels.values())]).cumsum(0)
         offsets = counts[:-1, None] + counts[-1] * torch.arange(3, device=steps.device)
-        return (codes + offsets[..., None]).where(codes > 0, 0).flatten(1, 2).mT
+        return (codes + offsets[..., None]).where(codes > 0, 0).flatten(1, 2).mT.contiguous()

@@ -5,30 +5,33 @@ from __future__ import annotations
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
+from operator import add
 
 import numpy as np
 import pandas as pd
 import torch
+from torch import nn
 
 from deepglo_core.data.forecast import Forecast
 from deepglo_core.data.history import History
 from deepglo_core.data.panel import Panel
-from deepglo_core.data.spread import Spread
+from deepglo_core.data.spread import SharedErrors, Spread
 from deepglo_core.forecaster import Diagnostics, Runtime, Stored, require_horizon
+from deepglo_core.parts.calendar import calendar_features
 from deepglo_core.parts.rolling import add_up, days_since, require_rolled
 from deepglo_core.parts.schema import Schema
 from deepglo_core.retail.ensemble import Calibration, Ensemble
 from deepglo_core.retail.factors import Factors, FactorSums
 from deepglo_core.retail.features import Features
 from deepglo_core.retail.network import HybridNetwork, Sizes
+from deepglo_core.retail.persistence import Persistence, traits
 from deepglo_core.retail.profile import Profile
-from deepglo_core.retail.quantiles import read_off
-from deepglo_core.retail.series import PLAN_MARGIN, Series, level_days, warm_up_days
+from deepglo_core.retail.quantiles import deviation_of, read_off
+from deepglo_core.retail.series import PLAN_MARGIN, Sales, Series, in_blocks, lifting_days, warm_up_days
 from deepglo_core.retail.siblings import GroupSignals, GroupSums
 from deepglo_core.retail.window import LOOKBACK, long_days
 
-BLOCK = 1024
 SHORT_HISTORY = 14
 
 
@@ -49,6 +52,8 @@ class Hybrid:
     trained_through: pd.Timestamp
     factors: Factors | None
     ensemble: Ensemble
+    persistence: Persistence
+    shared_errors: SharedErrors
     curves: dict[str, list[tuple[int, float]]]
     rolled_to: pd.Timestamp | None = None
     signals: GroupSignals | None = None
@@ -59,7 +64,7 @@ class Hybrid:
 
     @property
     def days_back(self) -> int:
-        return long_days(self.schema) + level_days(self.schema)
+        return long_days(self.schema) + lifting_days(self.schema)
 
     @property
     def days_ahead(self) -> int:
@@ -74,36 +79,52 @@ class Hybrid:
     def _partition_sums(self, history: History, partition: int) -> SharedSums:
         days = self.factors.days_to_roll(history) if self.factors else 0
         panel = history.read(partition, max(days, LOOKBACK) + warm_up_days(self.schema), self.days_ahead)
-        series = Series.of(panel, self.schema)
-        return SharedSums(
-            GroupSums.of(panel.series, series, self.profile.groupings, self.profile.unit, LOOKBACK),
-            self.factors.reference.sums(panel, series, self.schema, days) if self.factors else None,
-        )
+        self.schema.require_fit(panel)
+        blocks = [(block, part, Sales.of(part, self.schema)) for block, part in in_blocks(panel)]
+        groupings, unit = self.profile.groupings, self.profile.unit
+        groups = GroupSums.of(panel.series, (sales for *_, sales in blocks), groupings, unit, LOOKBACK)
+        if not self.factors:
+            return SharedSums(groups, None)
+        reference = self.factors.reference
+        places = reference.places(panel)
+        # With a sample of a large panel as the reference, most blocks hold none of it.
+        wanted = [(part, sales, places[block]) for block, part, sales in blocks if (places[block] >= 0).any()]
+        wanted = wanted or [(panel.take(slice(0)), Sales.of(panel.take(slice(0)), self.schema), places[:0])]
+        return SharedSums(groups, reduce(add, (reference.sums(*one, self.schema, days) for one in wanted)))
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def predict(self, panel: Panel, horizon: int, levels: Sequence[float], device: str = "cpu") -> Forecast:
         require_horizon(self, horizon)
         require_rolled(self.rolled_to, panel)
+        self.schema.require_fit(panel)
         assert self.signals is not None
         mean = np.empty((len(panel), horizon), np.float32)
         quantiles = np.empty((len(panel), horizon, len(levels)), np.float32)
         observed = np.empty(len(panel))
-        ensemble = copy.deepcopy(self.ensemble).to(device)
+        spread = Spread(
+            np.empty_like(mean), np.empty((len(panel), 4), np.float32), np.empty(len(panel), bool), self.shared_errors
+        )
+        ensemble, persistence = (_on(device, network) for network in (self.ensemble, self.persistence))
         siblings, attributes = self.signals.of(panel.series, device), self.profile.attribute_codes(panel.series)
-        series = Series.of(panel, self.schema).to(device)
-        features = Features(series, siblings, attributes.to(device), self.schema, self.profile, self.horizon)
+        calendar = calendar_features(panel.dates, self.schema.step, self.schema.history).to(device)
         view = self.factors.view.to(device) if self.factors and self.factors.view else None
-        for first in range(0, len(panel), BLOCK):
-            block = slice(first, first + BLOCK)
-            rows = torch.arange(len(panel), device=device)[block]
-            inputs = features.at(panel.history, rows, torch.arange(horizon, device=device), view)
+        for block, part in in_blocks(panel):
+            series, codes = Series.of(part, self.schema).to(device), attributes[block].to(device)
+            own_siblings = replace(siblings, groups=siblings.groups[block])
+            features = Features(series, own_siblings, codes, self.schema, self.profile, self.horizon, calendar)
+            inputs = features.at(panel.history, None, torch.arange(horizon, device=device), view)
             outputs = ensemble(inputs)
             units = read_off(outputs.quantiles, inputs.scale.new_tensor(levels)) * inputs.scale[:, None, None]
             quantiles[block] = units.round().where(inputs.unit[:, None, None] > 0, units).cpu()
             mean[block] = (outputs.mean * inputs.scale[:, None]).cpu()
+            width, terms = persistence(traits(inputs))
+            spread.deviation[block] = (
+                deviation_of(outputs, inputs.unit[:, None]) * width * inputs.scale[:, None]
+            ).cpu()
+            spread.persistence[block], spread.whole[block] = terms.cpu(), (inputs.unit > 0).cpu()
             observed[block] = inputs.observed.cpu()
         method = np.select([observed == 0, observed < SHORT_HISTORY], ["no_history", "short_history"], self.name)
-        return Forecast.of(panel, levels, mean, quantiles, method, Spread.usual(np.sqrt(mean + (0.2 * mean) ** 2)))
+        return Forecast.of(panel, levels, mean, quantiles, method, spread)
 
     def diagnostics(self) -> Diagnostics:
         shared = self.factors.diagnostics() if self.factors else Diagnostics({})
@@ -115,10 +136,12 @@ class Hybrid:
             "profile": self.profile.model_dump(mode="json"),
             "horizon": self.horizon,
             "trained_through": self.trained_through.isoformat(),
+            "shared_errors": self.shared_errors.model_dump(mode="json"),
             "curves": self.curves,
         }
         ensemble = Stored(self.ensemble.free.sizes.model_dump(), self.ensemble.state_dict())
         stored = Stored(values, {}).holding("ensemble", ensemble)
+        stored = stored.holding("persistence", Stored({}, self.persistence.state_dict()))
         return stored.holding("factors", self.factors.stored()) if self.factors else stored
 
     @classmethod
@@ -127,6 +150,8 @@ class Hybrid:
         sizes = Sizes(**values["ensemble"])
         ensemble = Ensemble(HybridNetwork(sizes), HybridNetwork(sizes), Calibration())
         ensemble.load_state_dict(stored.part("ensemble").tensors)
+        persistence = Persistence(sizes.static + sizes.levels)
+        persistence.load_state_dict(stored.part("persistence").tensors)
         return cls(
             schema=Schema.model_validate(values["schema"]),
             profile=Profile.model_validate(values["profile"]),
@@ -134,5 +159,11 @@ class Hybrid:
             trained_through=pd.Timestamp(values["trained_through"]),
             factors=Factors.restore(stored.part("factors")) if "factors" in values else None,
             ensemble=ensemble.eval().requires_grad_(False),
+            persistence=persistence.eval().requires_grad_(False),
+            shared_errors=SharedErrors.model_validate(values["shared_errors"]),
             curves={name: [(step, loss) for step, loss in curve] for name, curve in values["curves"].items()},
         )
+
+
+def _on(device: str, network: nn.Module) -> nn.Module:
+    return network if device == "cpu" else copy.deepcopy(network).to(device)

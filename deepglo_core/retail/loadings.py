@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from deepglo_core.parts.ridge import normal_equations, solve_ridge
-from deepglo_core.parts.windows import weighted_mean
+from deepglo_core.parts.dense import project
+from deepglo_core.parts.ridge import normal_equations, solve_ridge, solve_shared_ridge
 
 LOADING_DAYS, HALF_LIFE = 364, 300
 OFFSET_SIZE = 0.03
@@ -48,7 +48,7 @@ def recency(established: Tensor) -> Tensor:
 
 def noise_of(deviations: Tensor, weights: Tensor) -> Tensor:
     """(series, 1): their variance, assumed large until there are enough days to tell."""
-    return ((deviations**2 * weights).sum(-1, keepdim=True) + 1) / (weights.sum(-1, keepdim=True) + 1)
+    return ((deviations * weights).mul_(deviations).sum(-1, keepdim=True) + 1) / (weights.sum(-1, keepdim=True) + 1)
 
 
 def follow_basis(ratio: Tensor, weights: Tensor, view: BasisView) -> Shape:
@@ -57,17 +57,26 @@ def follow_basis(ratio: Tensor, weights: Tensor, view: BasisView) -> Shape:
     # A last, constant factor takes up a series whose selling days differ from the panel's.
     design = torch.cat([basis, torch.full_like(basis[:1], OFFSET_SIZE)]).T
     unexplained = ratio - view.typical_loadings @ basis
-    gram, moment = normal_equations(weights, design, unexplained)
-    solution = solve_ridge(gram, moment, noise_of(unexplained, weights))
+    solution = _solve_loadings(weights, design, unexplained)
     loadings, offset = solution[:, :-1], 1 + OFFSET_SIZE * solution[:, -1:]
     total = loadings + view.typical_loadings
-    return Shape((offset + total @ basis).clamp(min=0.05), (offset + total @ view.future).clamp(min=0.05), loadings)
+    fit, forecast = (project(total, days.T).add_(offset).clamp_(min=0.05) for days in (basis, view.future))
+    return Shape(fit, forecast, loadings)
+
+
+def _solve_loadings(weights: Tensor, design: Tensor, targets: Tensor) -> Tensor:
+    """Series that miss no day have the same weights, so they share one Gram matrix."""
+    noise, usual = noise_of(targets, weights), weights.amax(0) if len(weights) else weights.sum(0)
+    solution = solve_shared_ridge((design.T * usual) @ design, project(targets, design.T * usual), noise)
+    gappy = ((usual - weights).amax(1) > 0).nonzero()[:, 0]
+    own = normal_equations(weights.index_select(0, gappy), design, targets.index_select(0, gappy))
+    return solution.index_copy_(0, gappy, solve_ridge(*own, noise[gappy]))
 
 
 def follow_plan(unexplained: Tensor, weights: Tensor, known: Tensor) -> Tensor:
     """(series, known columns): each series' own response to its plan `known` (series, known columns, days)."""
-    change = known - weighted_mean(known, weights[:, None])
-    weighted = change * weights[:, None]
-    return solve_ridge(
-        weighted @ change.mT, (weighted * unexplained[:, None]).sum(-1), 30 * noise_of(unexplained, weights)
-    )
+    weighted = known * weights[:, None]
+    mean = weighted.sum(-1, keepdim=True) / weights.sum(-1)[:, None, None].clamp(min=1e-12)
+    weighted.addcmul_(mean, weights[:, None], value=-1)
+    moment = (unexplained[:, None] @ weighted.mT)[:, 0]
+    return solve_ridge(weighted @ known.mT, moment, 30 * noise_of(unexplained, weights))

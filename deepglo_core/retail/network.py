@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from torch import Tensor, nn
 from torch.nn import functional
 
+from deepglo_core.parts.dense import Dense
 from deepglo_core.parts.tcn import TCN
 from deepglo_core.retail.features import Features, Inputs
 
@@ -34,9 +35,10 @@ class Sizes(BaseModel, frozen=True):
     def of(cls, inputs: Inputs, features: Features, width: int) -> Sizes:
         return cls(
             width=width,
+            guesses=inputs.guesses.shape[1],
             attribute_values=sum(map(len, features.profile.attributes.values())),
             label_values=3 * sum(map(len, features.schema.labels.values())),
-            **{name: getattr(inputs, name).shape[-1] for name in ("past", "static", "levels", "guesses", "future")},
+            **{name: getattr(inputs, name).shape[-1] for name in ("past", "static", "levels", "future")},
         )
 
 
@@ -68,14 +70,14 @@ class HybridNetwork(nn.Module):
         # The first layer reads a week, and each later one doubles the span, to 112 days.
         self.tcn = TCN([sizes.past] + [narrow] * 5, [7, 2, 2, 2, 2], [1, 7, 14, 28, 56])
         self.attributes = nn.Embedding(sizes.attribute_values + 1, EMBEDDING, padding_idx=0)
-        self.summary = nn.Linear(5 * narrow + sizes.static + sizes.levels + EMBEDDING, 2 * width)
-        self.deeper = nn.Linear(2 * width, 2 * width)
-        self.modulation = nn.Linear(2 * width, 3 * width)
-        self.future = nn.Linear(sizes.future + sizes.guesses, width)
+        self.summary = Dense(5 * narrow + sizes.static + sizes.levels + EMBEDDING, 2 * width)
+        self.deeper = Dense(2 * width, 2 * width)
+        self.modulation = Dense(2 * width, 3 * width)
+        self.future = Dense(sizes.future, width)
         self.labels = nn.EmbeddingBag(sizes.label_values + 1, width, mode="sum", padding_idx=0)
-        self.hidden = nn.Linear(width, width)
-        self.level_weights = nn.Linear(2 * width, 2 * sizes.levels)
-        self.head = nn.Linear(width, 4 + sizes.guesses + len(LEVELS))
+        self.hidden = Dense(width, width)
+        self.level_weights = Dense(2 * width, 2 * sizes.levels)
+        self.head = Dense(width, 4 + sizes.guesses + len(LEVELS))
         for module in (self.attributes, self.labels, self.level_weights, self.head):
             for parameter in module.parameters():
                 nn.init.zeros_(parameter)
@@ -88,23 +90,25 @@ class HybridNetwork(nn.Module):
     def forward(self, inputs: Inputs) -> Outputs:
         summary = self._summarise(inputs)
         gain, shift, bias = self.modulation(summary)[:, None].chunk(3, -1)
-        day = self.future(torch.cat([inputs.future, inputs.guesses], -1))
+        day = self.future(inputs.future)
         if inputs.labels.numel():
-            day = day + self.labels(inputs.labels.flatten(0, 1)).view_as(day)
-        day = torch.addcmul(shift, day, 1 + gain).relu()
-        day = day + (self.hidden(day) + bias).relu()
-        scalars, weights, gaps = (self.head(day) / 2).split([5, self.sizes.guesses, len(LEVELS) - 1], -1)
-        offset, fading, skew, spread, median = scalars.unbind(-1)
+            day += self.labels(inputs.labels.flatten(0, 1)).view_as(day)
+        day = torch.addcmul(shift, day, 1 + gain).relu_()
+        day = day + self.hidden(day).add_(bias).relu_()
+        # With the outputs first, each is one stretch of memory.
+        head = self.head(day).permute(2, 0, 1).contiguous() / 2
+        (offset, fading, skew, spread, median), weights, gaps = head.split([5, self.sizes.guesses, len(LEVELS) - 1])
 
         # The level is weighed twice: once for the whole horizon, and once for an effect that fades along it.
         weighed = self.level_weights(summary).unflatten(1, (2, -1)) * inputs.levels[:, None] / 4
         passing, lasting = weighed.sum(-1).split(1, 1)
         level = lasting + passing * (fading + 4 * inputs.nearness - 1).sigmoid()
-        centre = (offset + level + (weights * inputs.guesses).sum(-1)).clamp(-8, 4).exp()
+        centre = (offset + level + (weights * inputs.guesses.transpose(0, 1)).sum(0)).clamp(-8, 4).exp()
         unit, noise = inputs.unit[:, None], inputs.noise[:, None].clamp(max=0.6)
         deviation = ((noise * centre) ** 2 + unit * (centre + unit / 8) / 2).sqrt() * spread.clamp(-4, 4).exp()
-        rungs = median[..., None] + functional.softplus(gaps + math.log(math.e - 1)) @ self.ladder
-        return Outputs(centre * skew.clamp(-4, 4).exp(), torch.addcmul(centre[..., None], deviation[..., None], rungs))
+        rungs = torch.tensordot(self.ladder.T, functional.softplus(gaps + math.log(math.e - 1)), 1)
+        quantiles = torch.addcmul(centre + deviation * median, deviation, rungs)
+        return Outputs(centre * skew.clamp(-4, 4).exp(), quantiles.permute(1, 2, 0))
 
     def _summarise(self, inputs: Inputs) -> Tensor:
         """(series, 2 * width)"""

@@ -3,24 +3,22 @@
 import torch
 from torch import Tensor
 
-from deepglo_core.retail.network import LEVELS
+from deepglo_core.retail.network import LEVELS, Outputs
 
 
 def read_off(quantiles: Tensor, levels: Tensor) -> Tensor:
-    """The quantiles at `levels`, which is (count,) or (..., count), from `quantiles` (..., LEVELS)."""
+    """The quantiles at `levels` (count,), from `quantiles` (..., LEVELS)."""
     knots, wanted = quantiles.new_tensor(LEVELS).logit(), levels.logit(1e-6)
     upper = torch.searchsorted(knots, wanted.contiguous()).clamp(1, len(LEVELS) - 1)
     share = (wanted - knots[upper - 1]) / (knots[upper] - knots[upper - 1])
-    if levels.dim() == 1:
-        columns = torch.arange(len(LEVELS), device=quantiles.device)[:, None]
-        return quantiles @ ((columns == upper - 1) * (1 - share) + (columns == upper) * share)
-    return quantiles.gather(-1, upper - 1).lerp(quantiles.gather(-1, upper), share)
+    columns = torch.arange(len(LEVELS), device=quantiles.device)[:, None]
+    return quantiles @ ((columns == upper - 1) * (1 - share) + (columns == upper) * share)
 
 
-def level_of(quantiles: Tensor, values: Tensor) -> Tensor:
-    """The chance of falling below each of `values` (...)."""
-    knots = quantiles.new_tensor(LEVELS).logit()
-    upper = (quantiles < values[..., None]).sum(-1, keepdim=True).clamp(1, len(LEVELS) - 1)
-    low, high = quantiles.gather(-1, upper - 1)[..., 0], quantiles.gather(-1, upper)[..., 0]
-    share = (values - low) / (high - low).clamp(min=1e-9)
-    return knots[upper[..., 0] - 1].lerp(knots[upper[..., 0]], share).sigmoid()
+def deviation_of(outputs: Outputs, unit: Tensor) -> Tensor:
+    """(series, steps): the standard deviation. Each quantile stands for the levels that are nearest to it."""
+    levels = outputs.mean.new_tensor(LEVELS)
+    shares = torch.cat([levels[:1] * 0, (levels[1:] + levels[:-1]) / 2, levels[:1] * 0 + 1]).diff()
+    variance = torch.tensordot(shares, (outputs.quantiles.permute(2, 0, 1) - outputs.mean).square_(), 1)
+    # Whole units were blurred, and a slow seller's sales lie beyond the last quantile.
+    return (variance - unit**2 / 12).maximum(unit * outputs.mean / (1 + outputs.mean / (unit + 1e-9))).sqrt_()

@@ -3,10 +3,13 @@
 from dataclasses import replace
 from functools import partial
 
+import pandas as pd
+
 from deepglo_core.data.history import History
 from deepglo_core.data.panel import Panel
 from deepglo_core.errors import ModelError
 from deepglo_core.forecaster import Forecaster, Runtime, Stored
+from deepglo_core.parts.calendar import calendar_features
 from deepglo_core.parts.randomness import seeded
 from deepglo_core.parts.rolling import add_up
 from deepglo_core.parts.sampling import sample_panel
@@ -17,7 +20,8 @@ from deepglo_core.retail.factors import Factors
 from deepglo_core.retail.features import Features
 from deepglo_core.retail.hybrid import Hybrid
 from deepglo_core.retail.profile import Profile
-from deepglo_core.retail.series import PLAN_MARGIN, Series
+from deepglo_core.retail.rehearsal import rehearse
+from deepglo_core.retail.series import PLAN_MARGIN, Sales, Series, in_blocks
 from deepglo_core.retail.siblings import GroupSums
 from deepglo_core.retail.training import train_hybrid
 from deepglo_core.settings import ModelSettings
@@ -58,22 +62,26 @@ def _fit_hybrid(
 ) -> Hybrid:
     profile = Profile.of(panel, series)
     if len(panel) == history.series_count:
-        groups = GroupSums.of(panel.series, series, profile.groupings, profile.unit, panel.history)
+        groups = GroupSums.of(panel.series, [series], profile.groupings, profile.unit, panel.history)
     else:
-        groups = add_up(partial(_group_sums, history, schema, profile), history, runtime)
+        groups = add_up(partial(_group_sums, history, schema, profile, panel.series), history, runtime)
     siblings = groups.signals().of(panel.series, runtime.device)
     attributes = profile.attribute_codes(panel.series).to(runtime.device)
-    features = Features(series.to(runtime.device), siblings, attributes, schema, profile, horizon)
+    calendar = calendar_features(panel.dates, schema.step, schema.history).to(runtime.device)
+    features = Features(series.to(runtime.device), siblings, attributes, schema, profile, horizon, calendar)
     with seeded(settings.seed):
-        ensemble, curves = train_hybrid(Sampler(features, factors), settings, runtime.progress)
+        sampler = Sampler(features, factors)
+        ensemble, curves = train_hybrid(sampler, settings, runtime.progress)
+        persistence, shared_errors = rehearse(sampler, ensemble, panel.series, budget=curves["training"][-1][0])
     factors = factors and replace(factors, training_basis=None, training_forecasts=None)
-    return Hybrid(schema, profile, horizon, history.as_of, factors, ensemble, curves)
+    return Hybrid(schema, profile, horizon, history.as_of, factors, ensemble.cpu(), persistence, shared_errors, curves)
 
 
 def restore_retail(name: str, stored: Stored) -> Forecaster:
     return Factors.restore(stored) if name == "global" else Hybrid.restore(stored)
 
 
-def _group_sums(history: History, schema: Schema, profile: Profile, partition: int) -> GroupSums:
-    panel = history.read(partition, schema.history, 1)
-    return GroupSums.of(panel.series, Series.of(panel, schema), profile.groupings, profile.unit, schema.history)
+def _group_sums(history: History, schema: Schema, profile: Profile, sample: pd.DataFrame, partition: int) -> GroupSums:
+    panel = history.read(partition, schema.history, 0)
+    blocks = (Sales.of(part, schema) for _, part in in_blocks(panel))
+    return GroupSums.of(panel.series, blocks, profile.groupings, profile.unit, schema.history).only_for(sample)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import pandas as pd
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 
 from deepglo_core.parts.windows import last_steps, trailing_sum
-from deepglo_core.retail.series import Series
+from deepglo_core.retail.series import Sales
 
 MAX_GROUPINGS, CHOOSING_DAYS = 2, 182
 EVERYONE = ""
@@ -24,44 +25,53 @@ class GroupSums:
     sums: dict[str, Tensor]
 
     @classmethod
-    def of(cls, table: pd.DataFrame, series: Series, groupings: tuple[str, ...], unit: float, days: int) -> GroupSums:
-        weight, seen, level = (
-            last_steps(v, days) for v in (_reliability(series, unit), series.seen, series.levelled.level)
-        )
-        active = seen * (level > 0)
-        # Logarithms keep one very large series from setting its siblings' level.
-        parts = [
-            weight * last_steps(series.levelled.ratio, days),
-            weight,
-            level.where(level > 0, 1).log() * active,
-            active,
-        ]
-        names, sums = {}, {}
+    def of(
+        cls, table: pd.DataFrame, blocks: Iterable[Sales], groupings: tuple[str, ...], unit: float, days: int
+    ) -> GroupSums:
+        """Over the last `days` days. `blocks` hold the series of `table`, in its order."""
+        codes, names, sums, first = {}, {}, {}, 0
         for grouping in groupings:
-            codes, names[grouping] = pd.factorize(_column(table, grouping), sort=True)
-            empty = torch.zeros(len(names[grouping]), days, dtype=torch.float64)
-            sums[grouping] = torch.stack([empty.index_add(0, torch.tensor(codes), p.double()) for p in parts], 1)
+            codes[grouping], names[grouping] = pd.factorize(_column(table, grouping), sort=True)
+            sums[grouping] = torch.zeros(len(names[grouping]), 4, days)
+        for sales in blocks:
+            shares = contributions(sales, unit, days)
+            for grouping, total in sums.items():
+                if len(total) == 1:  # `sum` rounds far less than adding the series one by one.
+                    total += shares.sum(0)
+                else:
+                    total.index_add_(0, torch.tensor(codes[grouping][first : first + len(sales)]), shares)
+            first += len(sales)
         return cls(names, sums)
 
     def __add__(self, other: GroupSums) -> GroupSums:
-        names = {grouping: mine.union(other.names[grouping]) for grouping, mine in self.names.items()}
-        sums = {grouping: mine.new_zeros(len(names[grouping]), *mine.shape[1:]) for grouping, mine in self.sums.items()}
-        for side in (self, other):
-            for grouping, total in sums.items():
-                total[torch.tensor(names[grouping].get_indexer(side.names[grouping]))] += side.sums[grouping]
+        names, sums = {}, {}
+        for grouping, mine in self.names.items():
+            names[grouping] = mine.union(other.names[grouping])
+            total = sums[grouping] = torch.zeros(len(names[grouping]), *self.sums[grouping].shape[1:])
+            for side in (self, other):
+                places = torch.tensor(names[grouping].get_indexer(side.names[grouping]))
+                total.index_add_(0, places, side.sums[grouping])
         return GroupSums(names, sums)
+
+    def only_for(self, table: pd.DataFrame) -> GroupSums:
+        """The groups that some series of `table` is in."""
+        kept = {grouping: names.isin(_column(table, grouping)) for grouping, names in self.names.items()}
+        return GroupSums(
+            {grouping: self.names[grouping][rows] for grouping, rows in kept.items()},
+            {grouping: self.sums[grouping][torch.from_numpy(rows)] for grouping, rows in kept.items()},
+        )
 
     def signals(self) -> GroupSignals:
         def means(sums: Tensor) -> Tensor:
             ratio, weight, log_level, active = sums.unbind(1)
-            return torch.stack([ratio / (weight + 1), log_level / active], 1).float()
+            return torch.stack([ratio / (weight + 1), log_level / active, active], 1)
 
         return GroupSignals(self.names, {grouping: means(sums) for grouping, sums in self.sums.items()})
 
 
 @dataclass(frozen=True)
 class GroupSignals:
-    """For each grouping, (groups, 2, days): the mean ratio to the level, and the mean log level or NaN."""
+    """For each grouping, (groups, 3, days): the mean ratio to the level, the mean log level or NaN, and its count."""
 
     names: dict[str, pd.Index]
     values: dict[str, Tensor]
@@ -71,24 +81,25 @@ class GroupSignals:
         blocks, groups, offset = [], [], 1
         for grouping, names in self.names.items():
             places = torch.tensor(names.get_indexer(_column(table, grouping)))
-            groups.append((places + offset).where(places >= 0, 0))
-            blocks.append(self.values[grouping])
-            offset += len(names)
-        nobody = torch.tensor([0, torch.nan]).view(1, 2, 1).expand(1, 2, blocks[0].shape[-1])
+            used, places_in_used = places.clamp(min=0).unique(return_inverse=True)
+            groups.append((places_in_used + offset).where(places >= 0, 0))
+            blocks.append(self.values[grouping][used])
+            offset += len(used)
+        nobody = torch.tensor([0, torch.nan, 0]).view(1, 3, 1).expand(1, 3, blocks[0].shape[-1])
         return Siblings(torch.cat([nobody, *blocks]).to(device), torch.stack(groups, 1).to(device))
 
 
 @dataclass(frozen=True)
 class Siblings:
     signals: Tensor
-    """(groups, 2, days), ending with the history of the series that they belong to."""
+    """(groups, 3, days), ending with the history of the series that they belong to."""
     groups: Tensor
-    """(series, groupings), the closest siblings first."""
+    """(series, groupings)"""
 
 
-def choose_groupings(table: pd.DataFrame, series: Series, unit: float) -> tuple[str, ...]:
+def choose_groupings(table: pd.DataFrame, series: Sales, unit: float) -> tuple[str, ...]:
     """The keys or attributes whose siblings best explain a series' good and bad weeks, then the whole panel."""
-    weight = _reliability(series, unit)[:, -CHOOSING_DAYS:]
+    weight = _reliability(series.levelled.established, series.levelled.level, unit)[:, -CHOOSING_DAYS:]
     weekly_weight = trailing_sum(weight, 7)[:, ::7]
     left = trailing_sum(weight * series.levelled.ratio[:, -CHOOSING_DAYS:], 7)[:, ::7] / weekly_weight.clamp(min=1e-6)
 
@@ -114,9 +125,18 @@ def choose_groupings(table: pd.DataFrame, series: Series, unit: float) -> tuple[
     return (*chosen, EVERYONE)
 
 
-def _reliability(series: Series, unit: float) -> Tensor:
-    """(series, history), from 0 to 1: a slow seller's ratio is mostly chance."""
-    return series.levelled.established * series.levelled.level / (series.levelled.level + 3 * unit + 1e-30)
+def contributions(sales: Sales, unit: float, days: int) -> Tensor:
+    """(series, 4, days): what each series adds to its groups' sums."""
+    parts = sales.levelled.established, sales.levelled.level, sales.levelled.ratio, sales.seen
+    established, level, ratio, seen = (last_steps(values, days) for values in parts)
+    weight, active = _reliability(established, level, unit), level.sign().mul_(seen)
+    # Logarithms keep one very large series from setting its siblings' level.
+    return torch.stack([weight * ratio, weight, level.clamp(min=1e-30).log_().mul_(active), active], 1)
+
+
+def _reliability(established: Tensor, level: Tensor, unit: float) -> Tensor:
+    """From 0 to 1: a slow seller's ratio is mostly chance."""
+    return (established * level).div_(level + (3 * unit + 1e-30))
 
 
 def _column(table: pd.DataFrame, grouping: str) -> pd.Index:

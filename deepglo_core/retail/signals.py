@@ -14,7 +14,8 @@ SPANS = (1, 3, 7, 14, 28, 56, 112, 364)
 
 
 def level_guesses(window: Window, expected: Tensor) -> Tensor:
-    """(series, guesses), in logs: recent means, surprises against `expected`, and the siblings' rise or fall."""
+    """(series, guesses), in logs: recent means, surprises against `expected`, the siblings' rise or fall,
+    and their level, which counts for less as the series' own history grows."""
     days, doubt = expected.shape[1], window.doubt
     sales, seen = window.sales[:, -days:], window.seen[:, -days:]
     totals, counts = _sums(sales, SPANS), _sums(seen, SPANS)
@@ -23,7 +24,9 @@ def level_guesses(window: Window, expected: Tensor) -> Tensor:
     # A mean of logs shrugs off spikes.
     robust = _sums((sales + doubt).log_().sub_(doubt.log1p()) * seen, SPANS[2:]) / (counts[:, 2:] + 0.1)
     siblings = _sums(window.sibling_ratio, (2, 7, 21)) / sales.new_tensor([2, 7, 21])
-    return torch.cat([plain.log(), surprise.log(), robust, siblings.flatten(1).clamp(min=-0.9).log1p()], 1).clamp(-4, 4)
+    borrowed = (window.sibling_log_level - window.scale.log()).nan_to_num() * 2 / (1 + window.observed / 7)
+    guesses = [plain.log(), surprise.log(), robust, siblings.flatten(1).clamp(min=-0.9).log1p(), borrowed]
+    return torch.cat(guesses, 1).clamp(-4, 4)
 
 
 def seasonal_guesses(window: Window, steps: Tensor) -> list[Tensor]:
@@ -47,7 +50,8 @@ def noise(window: Window, expected: Tensor) -> Tensor:
 def descriptions(window: Window) -> list[Tensor]:
     """Each (series, features): size, history, how often it sells, the present run of zeros, and the past columns."""
     counts, selling, size = _sums(window.seen, (7, 28, 364)), window.sales.sign(), window.scale.log()
-    since_sale = (window.seen.flip(1) * (selling.flip(1).cumsum(1) == 0)).sum(1, keepdim=True)
+    latest_sale = window.length - (selling * (window.length - window.age)).amax(1, keepdim=True)
+    since_sale = (window.age - latest_sale).clamp_(-1, 0).neg_().mul_(window.seen).sum(1, keepdim=True)
     seen = window.seen[:, None, -LOOKBACK:]
     return [
         (size - log(window.profile.typical)).clamp(-6, 6) / 2,
@@ -74,7 +78,7 @@ def channels(window: Window, expected: Tensor) -> Tensor:
         (window.past - weighted_mean(window.past, seen)).clamp(-4, 4) / 2,
         (window.sibling_ratio[:, :-1] - window.sibling_ratio[:, -1:])[..., -seen.shape[-1] :],
     ]
-    return last_steps(torch.cat(columns, 1) * seen, LOOKBACK).mT
+    return last_steps(torch.cat(columns, 1).mul_(seen), LOOKBACK).mT.contiguous()
 
 
 def _sums(values: Tensor, spans: Sequence[int]) -> Tensor:

@@ -73,7 +73,7 @@ def train_hybrid(sampler: Sampler, settings: ModelSettings, progress: Progress) 
     progress("hybrid", budget, budget)
     ends = sorted({*range(interval, len(losses), interval), len(losses)})
     training = [(end, fmean(losses[max(0, end - interval) : end])) for end in ends]
-    return ensemble.cpu(), {"training": training, "validation": validation}
+    return ensemble, {"training": training, "validation": validation}
 
 
 def _overfitting(losses: Sequence[float]) -> bool:

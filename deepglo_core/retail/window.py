@@ -14,7 +14,7 @@ from deepglo_core.retail.profile import Profile
 from deepglo_core.retail.series import PLAN_MARGIN, Levelled, Series
 from deepglo_core.retail.siblings import Siblings
 
-LOOKBACK, SCALE_DECAY_DAYS = 112, 40
+LOOKBACK, SCALE_DECAY_DAYS, SIBLING_DAYS = 112, 40, 14
 
 
 def long_days(schema: Schema) -> int:
@@ -33,27 +33,37 @@ class Window:
         schema: Schema,
         profile: Profile,
         origin: int,
-        rows: Tensor,
+        rows: Tensor | None,
         visible: Tensor | None,
     ) -> None:
-        """`visible` (series,) hides all but each one's last so many days."""
+        """`rows` defaults to every series. `visible` (series,) hides all but each one's last so many days.
+
+        Below 0 it hides the closest siblings too, as for an item that is new in every store.
+        """
         self.series, self.schema, self.profile, self.origin, self.rows = series, schema, profile, origin, rows
         self.length = min(origin, long_days(schema))
-        self.age = torch.arange(self.length - 1, -1, -1, device=rows.device)
+        self.age = torch.arange(self.length - 1, -1, -1, device=series.sales.device)
         sales, recorded = self.before(series.sales), self.before(series.seen)
         if visible is not None:
-            recorded *= self.age < visible[:, None]
-            sales *= recorded
+            recorded = recorded * (self.age < visible[:, None])
+            sales = sales * recorded
         self.observed = recorded.sum(1, keepdim=True)
         # Zeros before the first sale say that the item was not yet on the shelf.
-        self.seen = recorded * (sales.cumsum(1) > 0)
+        self.seen = sales.cumsum(1).sign_().mul_(recorded)
         self.recent = self.fading(SCALE_DECAY_DAYS)
 
         end = siblings.signals.shape[-1] - (series.history - origin)
-        signals, groups = siblings.signals[:, :, max(0, end - LOOKBACK) : end], siblings.groups[rows]
+        signals, groups = siblings.signals[:, :, max(0, end - LOOKBACK) : end], self.own(siblings.groups)
+        if visible is not None and groups.shape[1] > 1:
+            narrowest = signals[:, 2, -1][groups].argmin(1, keepdim=True)
+            groups = groups.scatter(1, narrowest, 0).where(visible[:, None] < 0, groups)
         self.sibling_ratio = last_steps(signals[:, 0][groups], LOOKBACK)
-        self.sibling_log_level = _last_finite(signals[:, 1, -14:][groups])
-        borrowed = _last_finite(self.sibling_log_level.flip(1)).exp().nan_to_num(profile.typical)[:, None]
+        log_level, count = signals[:, 1:, -SIBLING_DAYS:][groups].unbind(2)
+        if visible is not None:
+            log_level, count = self._without_own(log_level, count, visible < series.level_days)
+        self.sibling_log_level = _last_finite(log_level)
+        closest = count.amax(-1).where(self.sibling_log_level.isfinite(), torch.inf).argmin(1, keepdim=True)
+        borrowed = self.sibling_log_level.gather(1, closest).exp().nan_to_num(profile.typical)
 
         whole = profile.unit * (self.before(series.sold).frac().sum(1, keepdim=True) == 0)
         usual = weighted_mean(sales, self.seen)
@@ -63,21 +73,34 @@ class Window:
         # A short average is padded with this many days at the usual level: a slow seller's few sales prove little.
         self.doubt = 0.05 + self.unit
 
-        levelled = Levelled.of(self.sales, self.seen, self.before(series.censored), series.level_days)
+        levelled = Levelled.of(self.sales, self.seen, series.level_days)
         self.level, self.ratio = levelled.level[:, -LOADING_DAYS:], levelled.ratio[:, -LOADING_DAYS:]
         self.ratio_weights = recency(levelled.established[:, -LOADING_DAYS:])
         self.level_now = self.level[:, -1:].where(self.level[:, -1:] > 0, weighted_mean(self.sales, self.recent))
         self.known, self.past = self.before(series.known, LOADING_DAYS), self.before(series.past, LOOKBACK)
         self.usual_known = self.known_over(self.recent)
 
+    def _without_own(self, log_level: Tensor, count: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        """Take a series whose history is hidden out of its groups' levels, which would otherwise give it away."""
+        level, seen = (self.before(v, count.shape[-1])[:, None] for v in (self.series.levelled.level, self.series.seen))
+        active = level.sign() * seen * hidden[:, None, None]
+        others = (log_level * count - level.clamp(min=1e-30).log() * active) / (count - active)
+        return others.where(count > active, torch.nan), count - active
+
+    def own(self, values: Tensor) -> Tensor:
+        return values if self.rows is None else values.index_select(0, self.rows)
+
     def before(self, values: Tensor, days: int | None = None) -> Tensor:
-        return values[..., self.origin - min(self.length, days or self.length) : self.origin].index_select(0, self.rows)
+        return self.own(values[..., self.origin - min(self.length, days or self.length) : self.origin])
 
     def ahead(self, values: Tensor, steps: Tensor) -> Tensor:
         """The values on the dates `origin + steps`, which may reach PLAN_MARGIN beyond the horizon on either side."""
         first = self.origin - PLAN_MARGIN
-        days = values[..., max(0, first) : self.origin + int(steps.max()) + 1].index_select(0, self.rows)
-        return functional.pad(days, (max(0, -first), 0))[..., steps + PLAN_MARGIN]
+        days = self.own(values[..., max(0, first) : self.origin + int(steps.max()) + 1])
+        padded = functional.pad(days, (max(0, -first), 0))
+        return padded.gather(-1, (steps + PLAN_MARGIN).flatten().expand(*days.shape[:-1], -1)).unflatten(
+            -1, steps.shape
+        )
 
     def fading(self, days: float) -> Tensor:
         return self.seen * (-self.age / days).clamp(min=-14).exp()
@@ -85,7 +108,7 @@ class Window:
     def known_over(self, weights: Tensor) -> Tensor:
         """(series, known columns, 1): their weighted mean. With no history, the plan's first day."""
         weights = weights[:, None, -self.known.shape[-1] :]
-        total, first_day = weights.sum(-1, keepdim=True), self.series.known[self.rows, :, self.origin, None]
+        total, first_day = weights.sum(-1, keepdim=True), self.own(self.series.known[:, :, self.origin, None])
         return torch.where(total > 0, (weights @ self.known.mT).mT / total, first_day)
 
 

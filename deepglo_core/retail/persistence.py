@@ -1,0 +1,58 @@
+"""How long a series' errors last, which decides the spread of its demand over a lead time."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor, nn
+
+from deepglo_core.parts.losses import masked_mean, pinball
+from deepglo_core.planning.lead_time import running_quantiles
+from deepglo_core.retail.features import Inputs
+from deepglo_core.retail.network import LEVELS
+
+WIDTH, BATCH, LEARNING_RATE = 32, 384, 1e-2
+SCORED = LEVELS[2::2]
+
+
+def traits(inputs: Inputs) -> Tensor:
+    """(series, features)"""
+    return torch.cat([inputs.static, inputs.levels], 1)
+
+
+class Persistence(nn.Module):
+    """A small network from a series' traits to the terms of `Spread`."""
+
+    def __init__(self, features: int) -> None:
+        super().__init__()
+        self.hidden, self.head = nn.Linear(features, WIDTH), nn.Linear(WIDTH, 5)
+        nn.init.zeros_(self.head.weight)
+        nn.init.zeros_(self.head.bias)
+
+    def forward(self, traits: Tensor) -> tuple[Tensor, Tensor]:
+        """A factor on each day's deviation (series, 1), and `Spread.persistence` (series, 4)."""
+        width, lasting, passing, tail, lean = self.head(self.hidden(traits).tanh()).unbind(1)
+        lasting = (lasting - 2.5).sigmoid()
+        terms = [lasting, (1 - lasting) * (passing - 1.7).sigmoid(), 1 + 0.6 * tail.tanh(), 1.2 * lean.tanh()]
+        return (0.5 * width.tanh()).exp()[:, None], torch.stack(terms, 1)
+
+
+def fit_persistence(
+    traits: Tensor, mean: Tensor, deviation: Tensor, actual: Tensor, unit: Tensor, weight: Tensor, steps: int
+) -> Persistence:
+    """By the pinball loss of every running sum. Tensors are (examples, days) or (examples, 1), as multiples of the
+    scale, and 0 on a day that is unknown."""
+    network = Persistence(traits.shape[1]).to(traits.device)
+    optimizer = torch.optim.AdamW(network.parameters(), LEARNING_RATE, weight_decay=0.1, fused=True)
+    days = (mean > 0).cumsum(1)
+    total, weight = actual.cumsum(1), weight * (mean > 0) / days.clamp(min=1) ** 0.75
+    for step in range(steps):
+        rows = torch.randint(len(traits), (BATCH,)).to(traits.device)
+        width, persistence = network(traits[rows])
+        quantiles = running_quantiles(mean[rows], deviation[rows] * width, persistence, SCORED)
+        losses = pinball(quantiles, total[rows], total.new_tensor(SCORED), unit[rows])
+        optimizer.zero_grad()
+        masked_mean(losses.mean(-1), weight[rows]).backward()
+        nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True)
+        optimizer.param_groups[0]["lr"] = LEARNING_RATE * (1 - step / steps)
+        optimizer.step()
+    return network.eval().requires_grad_(False)
