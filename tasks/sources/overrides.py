@@ -110,6 +110,6 @@ def _value(text: str, marks: Sequence[str]) -> float | str:
         return "a number of units a day (a change in proportion goes under `factor`)"
     if not 0 <= number <= LARGEST_VALUE:
         return "a number of units a day, 0 or more"
-    if len(set(readings)) > 1 and ("," in text or marks[0] == ","):
-        return "a number with one meaning (leave out the thousands mark, or set `decimal`)"
+    if len(set(_readings(text, ".,"))) > 1 and ("," in text or marks[0] == ","):
+        return "a number with one meaning (leave out the thousands mark, or round it to two decimals)"
     return number
