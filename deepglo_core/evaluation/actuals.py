@@ -11,6 +11,8 @@ from deepglo_core.data.panel import Flags, Floats, Panel
 Doubles = NDArray[np.float64]
 
 SPEED_DAYS = 56
+SCALE_DAYS = 364
+"""How much of the past scoring needs, so that its cost does not grow with the history."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Actuals:
     stocked_out: Flags
     """(series, dates): stock ran out, so sales are only a lower bound on demand."""
     naive_error: Doubles
-    """(series,): the mean absolute change from one season to the next, through `as_of`. 0 if there is none."""
+    """(series,): the mean absolute change from one season to the next, in the last `SCALE_DAYS`. 0 if none."""
     naive_squared_error: Doubles
     """(series,): the same, squared before the mean."""
     speed: Doubles
@@ -34,11 +36,11 @@ class Actuals:
     def of(cls, panel: Panel, as_of: pd.Timestamp, horizon: int, season: int = 7) -> "Actuals":
         """The dates after `as_of` that a later panel has seen, `horizon` at most.
 
-        A series is scored once the panel holds an observed day of it through `as_of`.
+        A series is scored if it has an observed day among the last `SCALE_DAYS` through `as_of`.
         """
         start = int(panel.dates.searchsorted(as_of, side="right"))
         days = slice(start, min(start + horizon, panel.history))
-        before = panel.demand[:, :start]
+        before = panel.demand[:, max(start - SCALE_DAYS, 0) : start]
         changes = np.abs(before[:, season:] - before[:, :-season], dtype=np.float64)
         recent = slice(max(start - SPEED_DAYS, 0), start)
         sales = np.where(np.isnan(before).all(axis=1, keepdims=True), np.float32(np.nan), panel.demand[:, days])
@@ -51,7 +53,7 @@ class Actuals:
             stocked_out=np.zeros_like(can_sell) if panel.stockout is None else (panel.stockout[:, days] > 0) & can_sell,
             naive_error=_mean_of_known(changes),
             naive_squared_error=_mean_of_known(changes**2),
-            speed=_mean_of_known(np.where(panel.can_sell[:, recent], before[:, recent].astype(np.float64), np.nan)),
+            speed=_mean_of_known(np.where(panel.can_sell[:, recent], panel.demand[:, recent], np.float64(np.nan))),
         )
 
 

@@ -16,7 +16,7 @@ from deepglo_core.data.forecast import quantile_column
 from deepglo_core.data.history import History
 from deepglo_core.errors import DataError
 from deepglo_core.evaluation import METRIC, Actuals, sum_errors
-from deepglo_core.evaluation.actuals import Doubles
+from deepglo_core.evaluation.actuals import SCALE_DAYS, Doubles
 from deepglo_core.evaluation.differences import series_groups
 from deepglo_core.forecaster import Runtime
 
@@ -70,7 +70,7 @@ def _tally_partition(
     settings: ForecastSettings,
     partition: int,
 ) -> Tally | None:
-    panel = history.read(partition, history.length, 1)
+    panel = history.read(partition, (history.as_of.date() - windows[0].as_of).days + SCALE_DAYS, 1)
     if not len(panel):
         return None
     columns = [*panel.keys, "date", "mean", *map(quantile_column, settings.quantiles)]

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from deepglo_core.planning.totals import group_codes
 
-ROWS_IN_A_RUN = 25_000
+ROWS_IN_A_RUN = 10_000
 """Of the partitions' sums together. A run may be over by one group's."""
 
 

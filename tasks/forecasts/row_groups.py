@@ -11,6 +11,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+VALUES_AT_ONCE = 32_768
+"""Arrow's own 1,024 makes the join, which one process does, a quarter slower."""
+
 
 def put_aside(table: pa.Table, path: Path) -> Path:
     """Uncompressed, since the one process that joins the parts should have as little to do as can be."""
@@ -31,7 +34,7 @@ def write_row_groups(tables: Iterable[pa.Table], target: Path, metadata: Mapping
     repeating = [field.name for field in first.schema if not pa.types.is_floating(field.type)]
     # Without Arrow's own schema in the file, a dictionary column reads back as plain text.
     options = {"use_dictionary": repeating, "write_statistics": repeating, "store_schema": False}
-    with pq.ParquetWriter(target, first.schema, **options) as writer:
+    with pq.ParquetWriter(target, first.schema, write_batch_size=VALUES_AT_ONCE, **options) as writer:
         for table in chain([first], rest):
             writer.write_table(table, row_group_size=max(len(table), 1))
         if metadata:

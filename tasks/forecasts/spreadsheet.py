@@ -7,9 +7,8 @@ import pyarrow.compute as pc
 _FORMULA = r"^'*([\t\r\n ]*[=+\-@]|[\t\r])"
 _MONTH = r"(jan|ene|f[eé][bv]|m[aä]r|mrz|a[pvb]r|ma[iy]|ju[nil]|aug|ago|aoû|sep|o[ck]t|nov|d[eéi][cz])\pL*"
 _NO_WORD = rf"(?i)^([^\pL_]|\d\.?[etz]|\d ?[ap]m?|{_MONTH})*$"
+"""Has no letter but those of an exponent, a time or a month."""
 _CONSTANT = r"(?i)^\s*(true|false|wahr|falsch|vrai|faux|verdadero|falso|#[a-z/0]+[!?]?)\s*$"
-_SHORT_COUNT = r"^(0|[1-9][0-9]{0,10})$"
-"""Shown as typed. From 12 digits on, Excel shows 1.23457E+11, and saves that."""
 _FITS_A_FORMULA = r'^[^"\r\n]{1,255}$'
 
 
@@ -23,7 +22,7 @@ def as_spreadsheet_text(column: pa.Array) -> pa.Array:
     def matches(pattern: str) -> pa.Array:
         return pc.match_substring_regex(texts, pattern)
 
-    numeric = pc.and_not(pc.and_(matches(_NO_WORD), matches(r"\d")), matches(_SHORT_COUNT))
+    numeric = pc.and_(matches(_NO_WORD), matches(r"\d"))
     converted = pc.and_(pc.or_(numeric, matches(_CONSTANT)), matches(_FITS_A_FORMULA))
     kept = pc.if_else(converted, pc.binary_join_element_wise('="', texts, '"', ""), texts)
     return pc.if_else(matches(_FORMULA), pc.binary_join_element_wise("'", texts, ""), kept).take(distinct.indices)

@@ -13,6 +13,7 @@ from deepglo.tasks.models.checking import check_model
 from deepglo.tasks.models.registry import GATE_FOLDER, Registry
 from deepglo.tasks.project import Project
 from deepglo.tasks.scratch import scratch_folder
+from deepglo_core.data.announced import without_new_items
 from deepglo_core.data.history import History
 from deepglo_core.forecaster import Forecaster, Runtime
 from deepglo_core.models import fit_factors, fit_forecaster, live_model_name
@@ -73,7 +74,7 @@ def register(
         kept_from=Published(project).kept_from(trained_through),
         commit=commit,
         history_days=history.length,
-        series=history.series_count,
+        series=without_new_items(history).series_count,
         horizon=settings.forecast.horizon,
         key_columns=settings.sales.keys,
         roles=settings.sales.roles,

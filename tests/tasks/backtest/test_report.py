@@ -23,9 +23,16 @@ ODD_IDS = [
 @pytest.fixture(scope="module")
 def backtest(tmp_path_factory):
     work = tmp_path_factory.mktemp("work")
-    project = project_in(work, known=["<b>promo</b>"], source=f"sftp://ann:hunter2@localhost/{'long' * 30}.csv")
+    attributes = pd.DataFrame({"sku": ODD_IDS, "<i>aisle</i>": ODD_IDS})
+    project = project_in(
+        work,
+        {"totals": ["<i>aisle</i>"]},
+        attributes,
+        known=["<b>promo</b>"],
+        source=f"sftp://ann:hunter2@localhost/{'long' * 30}.csv",
+    )
     sales = weekly_sales(ODD_IDS).assign(**{"<b>promo</b>": 0})
-    history = history_of(project, sales, attributes=pd.DataFrame({"sku": ODD_IDS, "<i>aisle</i>": ODD_IDS}))
+    history = history_of(project, sales, attributes=attributes)
     return work, run_backtest(project, history, work, ("deepglo", "seasonal_naive"))[0]
 
 
@@ -48,6 +55,8 @@ def test_the_page_is_offline_fits_a_phone_and_shows_ids_as_text(backtest):
         assert any(title.startswith("deepglo: ") for title in titles)
         assert page.locator("h1").inner_text() == verdict(backtest[1]).headline
         text = page.inner_text("main")
+    assert "its days, as if independent" in text
+    assert "By <i>aisle</i>" in text
     assert all(sku in text for sku in ODD_IDS)
     assert "The realised values of <b>promo</b> served as every model's plan" in text
 

@@ -96,3 +96,10 @@ def test_scores_agree_with_an_independent_scorer_on_rossmann(tmp_path):
     assert [ours[name] for name in ("wape", "wql", "bias", "coverage")] == pytest.approx(
         [theirs[name] for name in ("wape", "wql", "bias", "cover80")], abs=6e-5
     )
+
+
+def test_sales_from_over_a_year_before_a_window_do_not_change_its_scores(tmp_path):
+    project, sales = project_in(tmp_path), weekly_sales(["a", "b"], days=400)
+    wild = sales.assign(units=sales["units"].mask(sales["date"] < "2027-01-20", sales["units"] * 5))
+    calm, after_wild = (run_backtest(project, history_of(project, one), tmp_path)[0] for one in (sales, wild))
+    assert calm.models["seasonal_naive"].scores == after_wild.models["seasonal_naive"].scores

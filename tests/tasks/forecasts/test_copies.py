@@ -17,6 +17,7 @@ from tests.publishing import daily, march, poisson_sales, project_in, publish
 CONVERTED = [
     "007",
     "1e5",
+    "7",
     "12345678901234567890",
     "4006381333931",
     "1-2",
@@ -27,7 +28,7 @@ CONVERTED = [
     "true",
     "#N/A",
 ]
-AWKWARD = ["7", "FOODS_3_090", "A1", "NA", 'Käse, "alt"', "'); drop table x; --", "50% :name"]
+AWKWARD = ["FOODS_3_090", "A1", "NA", 'Käse, "alt"', "'); drop table x; --", "50% :name"]
 FORMULAS = ["=1+1", "+49", "-2", "@SUM(A1)", " =1", "'=1+1"]
 
 

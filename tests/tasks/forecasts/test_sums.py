@@ -59,7 +59,7 @@ def sparse():
     """100 independent Poisson series of mean 0.3, one that falls steeply to 0, and a model of them."""
     falling = np.r_[np.full(180, 60), np.linspace(60, 0, 20).round()]
     history = shelf(np.vstack([np.random.default_rng(0).poisson(0.3, (100, 200)), falling]))
-    return history, fit_forecaster("local", history, 14, ModelSettings(steps=150, width=16), Runtime())
+    return history, fit_forecaster("local", history, 14, ModelSettings(steps=80, width=16), Runtime())
 
 
 def test_the_sum_of_sparse_days_has_its_own_quantiles_and_means_add_up(sparse, tmp_path):
