@@ -18,7 +18,7 @@ from deepglo.tasks.compute import open_runtime
 from deepglo.tasks.errors import Refused
 from deepglo.tasks.forecasts import copies, retention
 from deepglo.tasks.forecasts.backfills import missed_dates
-from deepglo.tasks.forecasts.checks import widespread_fallbacks
+from deepglo.tasks.forecasts.checks import odd_overrides, widespread_fallbacks
 from deepglo.tasks.forecasts.journal import journalled
 from deepglo.tasks.forecasts.live_scores import LiveAccuracy, read_accuracy
 from deepglo.tasks.forecasts.manifest import Manifest
@@ -123,6 +123,9 @@ def _night(project: Project, runtime: Runtime, intake: Intake) -> Night:
         if odd := widespread_fallbacks(manifest.summary):
             advice = f"Model {model.id} no longer suits the data. {odd} Seasonal naive stands in. Run `deepglo train`."
             alert(project, "drift", "many series have fallen back", advice, once=f"fallbacks {model.id}")
+        if odd := odd_overrides(manifest.summary):
+            event = f"overrides {manifest.summary.absurd_overrides} {manifest.as_of:%G-%V}"  # Weekly, while they last.
+            alert(project, "drift", "some overrides look like slips", odd, once=event)
         if project.settings.output.keep_days:
             prune(project, wait_for=[manifest])
     return Night(choice, training, model, publication, accuracy)

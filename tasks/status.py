@@ -14,6 +14,7 @@ from deepglo.tasks.models.card import STAND_IN, ModelCard
 from deepglo.tasks.models.registry import CARD_FILE, Registry
 from deepglo.tasks.project import Project
 from deepglo.tasks.store import SalesStore
+from deepglo.tasks.unwatched import killed_commands
 
 TIME_TO_RUN = timedelta(hours=1)
 """What a night is allowed after it has stopped waiting for late sales."""
@@ -62,6 +63,7 @@ def read_status(project: Project, now: datetime) -> Status:
         warnings.append(f"The live model {live_id} is damaged. The next night replaces it.")
     elif registry.has_lost_track():
         warnings.append("The record of which model is live is damaged. The next night trains a new one.")
+    warnings += killed_commands(project).values()
     if copies_are_behind(project):
         warnings.append(
             "The CSV or database copy is older than the latest forecast. The next night brings it up to date."

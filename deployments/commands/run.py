@@ -3,7 +3,8 @@
 from datetime import date
 from typing import Annotated
 
-from deepglo.deployments.terminal import HERE, AcceptOption, ProjectOption, date_option, progress_bars
+from deepglo.deployments.running import running_flows
+from deepglo.deployments.terminal import HERE, AcceptOption, ProjectOption, date_option
 
 
 def run(
@@ -15,11 +16,8 @@ def run(
 ) -> None:
     """Take in new sales and publish a forecast. Trains only if there is no model."""
     from deepglo.deployments.outcomes import print_night
-    from deepglo.deployments.server import prefect_session
-    from deepglo.tasks.project import Project
 
-    opened = Project.open(project)
-    with progress_bars(), prefect_session(opened):
+    with running_flows(project) as opened:
         from deepglo.flows.nightly import nightly
 
         night = nightly(str(opened.root), as_of, accept)

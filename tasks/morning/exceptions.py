@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from deepglo.tasks.morning.aligned import Aligned
 from deepglo.tasks.morning.changes import CAUSES, NEW, STOPPED, Changes
 from deepglo.tasks.morning.earlier import WEEK
-from deepglo.tasks.reports.wording import clipped
+from deepglo.tasks.reports.wording import clipped, counted
 from deepglo_core.data.forecast import FALLBACK
 from deepglo_core.data.panel import Flags, Floats, Panel
 
@@ -23,6 +23,8 @@ MOVER = "mover"
 SHOWN_PER_KIND = 25
 GROUPS_PER_PARTITION = 200
 BIG_MOVE, BIG_MISS = 0.2, 0.3
+QUIET_DAY = 0.25
+"""The variance allowed for a series that sold nothing: two units in a week are no surprise."""
 RECENT_DAYS, NEW_DAYS = 28, 14
 
 
@@ -35,11 +37,13 @@ class Finding:
     stake: float
     now: float
     before: float
+    """These two are what its kind's sentence on the page quotes: mostly units, or else `now` counts days."""
     series: int = 1
     row: int | None = None
     """Where its series is in its partition. None for a group."""
     partition: int = 0
     note: str = ""
+    """The cause of a move, the days of a miss, or the id of a store."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,7 @@ class Stakes:
     before: Doubles | None = None
     notes: NDArray[np.str_] | None = None
     groups: pd.Series[str] | None = None
+    """Series that share one of these are one finding."""
 
 
 @dataclass(frozen=True)
@@ -121,7 +126,7 @@ def _findings(stakes: Stakes, panel: Panel, partition: int, quota: int) -> list[
         rows = np.flatnonzero(stakes.stake)
         sums = pd.Series(stakes.stake[rows]).groupby(stakes.groups.take(rows).to_numpy()).agg(["sum", "size"])
         return [
-            Finding(stakes.kind, f"{stakes.groups.name} {clipped(name)}", stake, stake, 0, count)
+            Finding(stakes.kind, f"{stakes.groups.name} {clipped(name)}", stake, stake, 0, count, note=clipped(name))
             for name, stake, count in sums.nlargest(GROUPS_PER_PARTITION, "sum").itertuples()
         ]
     rows = largest(stakes.stake, quota)
@@ -179,7 +184,8 @@ def _misses(panel: Panel, forecast: Aligned, scatter: Doubles) -> Stakes:
     sold, expected = _sum(panel.demand[:, days], scored), _sum(forecast.mean[:, steps], scored)
     miss = np.abs(sold - expected)
     big = (miss > BIG_MISS * expected) & (miss > 2 * scatter * np.sqrt(scored.sum(1)))
-    return Stakes("miss", miss * big, sold, expected)
+    spans = np.array([counted(count, "day") for count in range(WEEK + 1)])
+    return Stakes("miss", miss * big, sold, expected, spans[scored.sum(1)])
 
 
 def _overrides(tonight: Aligned) -> tuple[int, list[Finding]]:
@@ -196,9 +202,13 @@ def _overrides(tonight: Aligned) -> tuple[int, list[Finding]]:
 def _scatter(panel: Panel) -> Doubles:
     """(series,): the standard deviation of daily sales before the last week, so that chance is not an exception."""
     days = np.s_[:, -RECENT_DAYS - WEEK : -WEEK]
-    sales, counted = panel.demand[days].astype(np.float64), _in_stock(panel)[days]
-    count = counted.sum(1).clip(min=1)
-    return np.asarray(np.sqrt(_sum((sales - (_sum(sales, counted) / count)[:, None]) ** 2, counted) / count))
+    sales, in_stock = panel.demand[days].astype(np.float64), _in_stock(panel)[days]
+    count = in_stock.sum(1).clip(min=1)
+    mean = _sum(sales, in_stock) / count
+    variance = _sum((sales - mean[:, None]) ** 2, in_stock) / count
+    # A few quiet weeks understate it for whole units, which vary at least as counts do.
+    whole = np.all(sales == np.rint(sales), axis=1, where=in_stock)
+    return np.asarray(np.sqrt(np.maximum(variance, whole * (mean + QUIET_DAY))))
 
 
 def _in_stock(panel: Panel) -> Flags:

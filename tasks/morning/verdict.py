@@ -107,7 +107,7 @@ def _volume(summary: ForecastSummary) -> Reason:
         return Reason("Volume", "unknown", "There are no sales from last week to compare with.")
     text = f"The days ahead are {_relative(change)} last week's sales on the same weekdays."
     if abs(change) > UNUSUAL_WEEK:
-        return Reason("Volume", "notice", f"{text} Holidays and promotions can explain that.")
+        return Reason("Volume", "notice", f"{text} Holidays, promotions and overrides can explain that.")
     return Reason("Volume", "fine", text)
 
 

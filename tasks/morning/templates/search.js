@@ -3,7 +3,10 @@
 const MOST_RESULTS = 50;
 const [search, results, matches, portrait] = ["search", "results", "matches", "portrait"].map((id) => document.getElementById(id));
 const plain = (text) => text.normalize("NFKD").replace(/[\u0300-\u036f]/g, "").toLowerCase();
-const searchable = data.series.map((series, place) => ({ place, text: ` ${plain(`${series.name} ${series.about}`)} ` }));
+const searchable = data.series.map(({ name, about, reasons }, place) => ({
+  place,
+  text: ` ${plain([name, about, ...reasons].join(" "))} `,
+}));
 let listed = [];
 let chosen;
 
@@ -62,11 +65,11 @@ search.addEventListener("keydown", (event) => {
   choose(listed[next]);
   results.children[next].scrollIntoView({ block: "nearest" });
 });
-for (const link of document.querySelectorAll("a[data-series]")) {
+for (const link of document.querySelectorAll("a[data-search]")) {
   link.addEventListener("click", () => {
-    search.value = link.textContent;
+    search.value = link.dataset.search;
     find();
-    choose(Number(link.dataset.series));
+    if (link.dataset.series) choose(Number(link.dataset.series));
   });
 }
 find();

@@ -4,7 +4,7 @@ const [[overall], ...levels] = data.totals;
 const percent = new Intl.NumberFormat("en", { style: "percent", minimumFractionDigits: 1, signDisplay: "exceptZero" });
 
 function groupFigure(chart) {
-  const change = chart.change === null ? "" : `, changed by ${percent.format(chart.change).replace("-", "−")}`;
+  const change = chart.change === null ? "" : ` (${percent.format(chart.change).replace("-", "−")})`;
   const figures = element("small", {}, `${units(chart.total)} over ${counted(data.horizon, "day")}${change}`);
   return element("figure", {}, element("figcaption", {}, chart.name, figures), plot(chart, 130));
 }

@@ -77,6 +77,10 @@ def test_a_planner_finds_and_reads_a_series_by_keyboard_or_from_an_exception(bro
     sold = 2 * poisson_sales([*ODD_TEXTS, "7", "17"]).query("sku == '17'").set_index("date").units["2025-03-10"]
     assert page.inner_text("#portrait .readout") == f"Mon 10 Mar\nSales: {sold:.0f}"
 
+    page.click("button[data-kind=override]")
+    page.locator(".findings li:visible a", has_text="Café").click()
+    assert "Override: 抹茶" in page.inner_text("#portrait")
+
     page.click("button[data-kind=move]")
     assert set(page.locator(".findings li:visible .kind").all_inner_texts()) == {"Big move"}
     link = page.locator(".findings li:visible a").last
