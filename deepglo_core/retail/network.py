@@ -88,13 +88,13 @@ class HybridNetwork(nn.Module):
         return [layer.weight for layer in layers if layer not in (self.level_weights, self.head)]
 
     def forward(self, inputs: Inputs) -> Outputs:
-        summary = self._summarise(inputs)
-        gain, shift, bias = self.modulation(summary)[:, None].chunk(3, -1)
-        day = self.future(inputs.future)
-        if inputs.labels.numel():
-            day += self.labels(inputs.labels.flatten(0, 1)).view_as(day)
-        day = torch.addcmul(shift, day, 1 + gain).relu_()
-        day = day + self.hidden(day).add_(bias).relu_()
+        with torch.autocast(
+            inputs.past.device.type, torch.bfloat16, self.training and has_bfloat16(inputs.past.device)
+        ):
+            summary = self._summarise(inputs)
+            day = self._decode(summary, inputs)
+        # What follows is exponentiated, so it keeps full precision, as a forecast does throughout.
+        summary, day = summary.float(), day.float()
         # With the outputs first, each is one stretch of memory.
         head = self.head(day).permute(2, 0, 1).contiguous() / 2
         (offset, fading, skew, spread, median), weights, gaps = head.split([5, self.sizes.guesses, len(LEVELS) - 1])
@@ -110,6 +110,16 @@ class HybridNetwork(nn.Module):
         quantiles = torch.addcmul(centre + deviation * median, deviation, rungs)
         return Outputs(centre * skew.clamp(-4, 4).exp(), quantiles.permute(1, 2, 0))
 
+    def _decode(self, summary: Tensor, inputs: Inputs) -> Tensor:
+        """(series, steps, width)"""
+        gain, shift, bias = self.modulation(summary)[:, None].chunk(3, -1)
+        day = self.future(inputs.future)
+        if inputs.labels.numel():
+            day += self.labels(inputs.labels.flatten(0, 1)).view_as(day)
+        day = torch.addcmul(shift, day, 1 + gain).relu_()
+        decoded: Tensor = day + self.hidden(day).add_(bias).relu_()
+        return decoded
+
     def _summarise(self, inputs: Inputs) -> Tensor:
         """(series, 2 * width)"""
         newest = functional.dropout(torch.cat(self.tcn.newest(inputs.past), 1), TCN_DROPOUT, self.training)
@@ -119,6 +129,10 @@ class HybridNetwork(nn.Module):
         described = torch.cat([newest, inputs.static, inputs.levels, 3 * self.attributes(codes).sum(1)], 1)
         summary = functional.silu(self.summary(described))
         return summary + functional.silu(self.deeper(functional.dropout(summary, SUMMARY_DROPOUT, self.training)))
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
 def _ladder() -> Tensor:

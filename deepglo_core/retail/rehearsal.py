@@ -26,7 +26,9 @@ def rehearse(
     series = sampler.features.series
     last = max(series.history - sampler.features.horizon // 2, series.history * 3 // 4)
     count = max(2, min(ORIGINS, budget // 10))
-    origins = torch.linspace(EARLY_SHARE * series.history, last, count).long().clamp(max=series.history - 1).clamp(min=1)
+    origins = (
+        torch.linspace(EARLY_SHARE * series.history, last, count).long().clamp(max=series.history - 1).clamp(min=1)
+    )
     size = (series.sales.mean(1) / sampler.features.profile.typical + 0.05).sqrt().cpu()
     rows = torch.multinomial(size, min(SERIES, len(size))).sort().values
     blocks = rows.to(series.sales.device).split(BLOCK)
