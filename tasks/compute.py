@@ -13,15 +13,17 @@ from typing import TYPE_CHECKING, Any
 import dask
 from dask.system import CPU_COUNT
 
+from deepglo.tasks.allocation import release_freed_memory, reuse_freed_memory
 from deepglo.tasks.errors import SettingsError
 from deepglo.tasks.progress import report_progress
 from deepglo.tasks.project import Project
-from deepglo_core.data.history import Item, Mapper, Result
+from deepglo_core.data.history import Item, Result
 
 if TYPE_CHECKING:
     from deepglo_core.forecaster import Progress, Runtime
 
 WORKER_WAIT_SECONDS = 120
+RELEASE_EVERY = 8
 
 
 @contextmanager
@@ -36,15 +38,17 @@ def open_runtime(project: Project, progress: Progress = report_progress) -> Iter
     # torch's own count follows OMP_NUM_THREADS, and Dask's follows a container's CPU quota.
     threads = compute.threads or min(torch.get_num_threads(), CPU_COUNT)
     with _torch_threads(threads), open_mapper(project, threads) as mapper:
-        yield Runtime(device, mapper, progress)
+        yield Runtime(device, mapper, progress, workers=mapper.workers)
 
 
 @contextmanager
-def open_mapper(project: Project, threads: int = CPU_COUNT) -> Iterator[Mapper]:
+def open_mapper(project: Project, threads: int = CPU_COUNT) -> Iterator[DaskMapper]:
     """The mapper alone, for work that needs no model. It does not import torch."""
     compute = project.settings.compute
+    reuse_freed_memory()
     if not compute.workers and not compute.scheduler:
-        yield _DaskMapper({"scheduler": "threads", "num_workers": compute.threads or threads})
+        threads = compute.threads or threads
+        yield DaskMapper({"scheduler": "threads", "num_workers": threads}, threads)
         return
 
     from distributed import Client, LocalCluster
@@ -67,22 +71,36 @@ def open_mapper(project: Project, threads: int = CPU_COUNT) -> Iterator[Mapper]:
                 f"No Dask worker answers at {cluster}. Start the scheduler and its workers, "
                 "or remove `scheduler` from [compute]."
             ) from error
-        yield _DaskMapper({"scheduler": client})
+        if not compute.scheduler:
+            client.run(reuse_freed_memory)
+        # A rolled model is large by Dask's measure, and is meant to travel in the graph.
+        stack.enter_context(dask.config.set({"distributed.admin.large-graph-warning-threshold": "2GB"}))
+        yield DaskMapper({"scheduler": client}, sum(client.nthreads().values()))
 
 
 @dataclass(frozen=True)
-class _DaskMapper:
+class DaskMapper:
     options: dict[str, Any]
+    workers: int
+    """How many items it works on at once."""
 
     def __call__(self, function: Callable[[Item], Result], items: Iterable[Item], /) -> list[Result]:
-        # Bound into a partial, the item is opaque to Dask, which would otherwise search it for graphs and keys.
-        calls = [dask.delayed(partial(_call, function, item), pure=False)() for item in items]
+        # Bound into a partial, a value is opaque to Dask, which would otherwise search it for graphs and keys.
+        # As a task of its own, the function reaches each worker once. Scattered, it would be lost with a worker.
+        shared = dask.delayed(partial(_itself, function), pure=False)()
+        calls = [dask.delayed(partial(_call, number, item), pure=False)(shared) for number, item in enumerate(items)]
         with _torch_threads(1):
             return list(dask.compute(*calls, **self.options))
 
 
-def _call(function: Callable[[Item], Result], item: Item) -> Result:
+def _itself(value: Item) -> Item:
+    return value
+
+
+def _call(number: int, item: Item, function: Callable[[Item], Result]) -> Result:
     """One torch thread for each partition: sums then round alike on any number of threads or workers."""
+    if number % RELEASE_EVERY == RELEASE_EVERY - 1:
+        release_freed_memory()
     with _torch_threads(1):
         return function(item)
 

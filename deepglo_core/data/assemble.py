@@ -13,7 +13,7 @@ from deepglo_core.data.gaps import LOOK_BACK, carry_on, fill_labels
 from deepglo_core.data.meaning import Meaning
 from deepglo_core.data.outliers import REACH, find_outliers
 from deepglo_core.data.panel import Flags, Floats, Panel
-from deepglo_core.data.plan import COMPLETE, lay_out_plan
+from deepglo_core.data.plan import COMPLETE, FROM, lay_out_plan
 from deepglo_core.data.public_holidays import HOLIDAY
 
 YEAR_OF_HOLIDAYS = 400
@@ -55,7 +55,7 @@ class Assembled:
 def assemble(delivered: Delivered, meaning: Meaning, back: int, ahead: int) -> Assembled:
     roles, now = meaning.roles, meaning.as_of + 1
     # The margin makes each cell's value independent of how much is read.
-    margin = max(LOOK_BACK, 2 * REACH)
+    margin = max(LOOK_BACK, REACH)
     start, stop = max(now - back, meaning.first) - margin, now + ahead
     history = now - start
     shown, shown_history = slice(margin, None), slice(margin, history)
@@ -63,7 +63,7 @@ def assemble(delivered: Delivered, meaning: Meaning, back: int, ahead: int) -> A
     _hide_answers(cells, meaning)
     plan = delivered.plan(start, stop)
     for column, values, wins in _planned(cells, delivered, meaning, None if plan is None else plan[plan[COMPLETE]]):
-        np.copyto(cells.values[column], values, where=wins)
+        _overlay(cells.values[column], values, wins)
 
     net = cells.values[DEMAND][:, :history]
     started = np.arange(start, stop) >= delivered.first[:, None]
@@ -84,12 +84,13 @@ def assemble(delivered: Delivered, meaning: Meaning, back: int, ahead: int) -> A
         _fill_open(cells, delivered, meaning, closed)
     _fill_gaps(cells, meaning)
     for column, values, wins in exceptions:
-        np.copyto(cells.values[column], values, where=wins)
-        filled[column] &= ~wins[:, history:]
+        _overlay(cells.values[column], values, wins)
+        filled[column] &= ~wins[:, wins.shape[1] - ahead :]
 
     listed = started.copy()
     if roles.listed:
-        listed &= np.nan_to_num(cells.values[roles.listed], copy=False, nan=1, posinf=1) != 0
+        cells.values[roles.listed][~np.isfinite(cells.values[roles.listed])] = 1
+        listed &= cells.values[roles.listed] != 0
     if roles.price in roles.known and meaning.blank_price_unlists:
         unlisted = np.isnan(cells.values[roles.price])
         unlisted[:, :history] &= ~(demand > 0)
@@ -97,8 +98,9 @@ def assemble(delivered: Delivered, meaning: Meaning, back: int, ahead: int) -> A
     can_sell = listed & (cells.values[roles.open] != 0 if roles.open else ~closed)
 
     def numbers(column: str, days: slice) -> Floats:
-        values = cells.values[column][:, days]
-        return np.where(values == GAP, np.float32(np.nan), values)
+        values = cells.values[column][:, days].copy()
+        values[values == GAP] = np.nan
+        return values
 
     dates = meaning.axis.dates(start + margin, stop)
     labels = {c: as_labels(cells.values[c][:, shown], cells.names[c]) for c in roles.known if c in cells.names}
@@ -106,7 +108,7 @@ def assemble(delivered: Delivered, meaning: Meaning, back: int, ahead: int) -> A
         labels[HOLIDAY] = meaning.calendar.holidays(meaning.calendar.places(delivered.series), dates)
     stockout = None
     if roles.stockout:
-        stockout = np.nan_to_num(numbers(roles.stockout, shown_history) / np.float32(roles.stockout_full)).clip(0, 1)
+        stockout = np.fmax(numbers(roles.stockout, shown_history) / np.float32(roles.stockout_full), 0).clip(max=1)
     panel = Panel(
         series=delivered.series,
         keys=meaning.keys,
@@ -135,24 +137,32 @@ def _hide_answers(cells: Cells, meaning: Meaning) -> None:
 def _planned(
     cells: Cells, delivered: Delivered, meaning: Meaning, plan: pd.DataFrame | None
 ) -> Iterator[tuple[str, Floats, Flags]]:
-    """Each column's planned values, and where they win: everywhere after `as_of`, and in the sales' gaps before."""
+    """Each column's planned values, and where they win: everywhere after `as_of`, and in the sales' gaps before.
+
+    Both cover only the last days of `cells`, from the plan's first, and always all those after `as_of`.
+    """
     if plan is None or plan.empty:
         return
-    history = meaning.as_of + 1 - cells.start
+    now = meaning.as_of + 1
+    start = min(max(int(plan[FROM].min()), cells.start), now)
     text = {column: column in cells.names for column in meaning.roles.known if column in plan}
-    planned = Cells.empty(cells.shape[0], cells.start, cells.start + cells.shape[1], text)
+    planned = Cells.empty(cells.shape[0], start, cells.start + cells.shape[1], text)
     planned.names = {column: cells.names[column] for column in planned.names}
     lay_out_plan(plan, delivered.series, planned)
     for column, values in planned.values.items():
         wins = values != GAP
-        wins[:, :history] &= ~np.isfinite(cells.values[column][:, :history])
+        wins[:, : now - start] &= ~np.isfinite(cells.values[column][:, start - cells.start : now - cells.start])
         yield column, values, wins
+
+
+def _overlay(cells: Floats, planned: Floats, wins: Flags) -> None:
+    np.copyto(cells[:, cells.shape[1] - planned.shape[1] :], planned, where=wins)
 
 
 def _store_days(series: pd.DataFrame, meaning: Meaning, start: int, stop: int) -> tuple[Flags, Flags, Flags]:
     """For each series, whether its store reported and was held through `as_of`, and is closed by habit on each day."""
     placed = meaning.calendar.places(series).assign(store=meaning.stores_of(series))
-    rows = placed.groupby(list(placed), sort=False).ngroup().to_numpy()
+    rows = _numbered(placed)
     placed = placed.drop_duplicates()
     positions = placed.pop("store").to_numpy()
     reported, held = meaning.reported[positions], meaning.held[positions]
@@ -188,19 +198,36 @@ def _fill_open(cells: Cells, delivered: Delivered, meaning: Meaning, closed: Fla
     unstated = ~np.isfinite(values)
     if meaning.axis.daily and unstated[:, history:].any():
         year = delivered.cells(meaning.as_of + 1 - YEAR_OF_HOLIDAYS, meaning.as_of + 1, [column])
-        stated = year.values[column]
+        shut, stated = year.values[column] == 0, np.isfinite(year.values[column])
         dates = meaning.axis.dates(year.start, cells.start + cells.shape[1])
-        holidays = meaning.calendar.holidays(meaning.calendar.places(delivered.series), dates).codes
-        usual = usually_closed(stated == 0, np.isfinite(stated), dates, holidays, recent=True, times=1)
-        closed = np.hstack([closed[:, :history], closed[:, history:] | usual[:, YEAR_OF_HOLIDAYS:]])
+        places = meaning.calendar.places(delivered.series)
+        # The series of a store mostly open on the same days, so each pattern is judged once.
+        kinds, examples = _alike(np.packbits(shut, axis=1), np.packbits(stated, axis=1), _numbered(places)[:, None])
+        holidays = meaning.calendar.holidays(places.iloc[examples], dates).codes
+        usual = usually_closed(shut[examples], stated[examples], dates, holidays, recent=True, times=1)
+        closed = np.hstack([closed[:, :history], closed[:, history:] | usual[kinds, YEAR_OF_HOLIDAYS:]])
     np.copyto(values, ~closed, where=unstated)
+
+
+def _numbered(table: pd.DataFrame) -> Ints:
+    """A number for each row that equal rows share, in order of first appearance."""
+    return table.groupby(list(table), sort=False).ngroup().to_numpy(np.int64)
+
+
+def _alike(*arrays: np.ndarray) -> tuple[Ints, Ints]:
+    """A number for each row that rows equal in every array share, and one row that has each number."""
+    joined = np.hstack([array.view(np.uint8) for array in arrays])
+    _, examples, kinds = np.unique(joined.view(f"V{joined.shape[1]}")[:, 0], return_index=True, return_inverse=True)
+    return kinds, examples
 
 
 def _mark_price_gaps(cells: Cells, meaning: Meaning) -> None:
     """A blank price that does not mean "unlisted" is a gap like any other."""
     price = cells.values[str(meaning.roles.price)]
     unpriced = np.isin(np.arange(cells.shape[1]) + cells.start, meaning.unpriced)
-    price[np.isnan(price) & (unpriced | (not meaning.blank_price_unlists))] = GAP
+    days = unpriced | (not meaning.blank_price_unlists)
+    if days.any():
+        price[np.isnan(price) & days] = GAP
 
 
 def _fill_gaps(cells: Cells, meaning: Meaning) -> None:

@@ -60,9 +60,9 @@ class Cells:
         values = {column: np.full(shape, GAP) for column in text}
         return cls(start, shape, values, {column: [] for column in text if text[column]})
 
-    def put(self, column: str, places: Ints, values: "pd.Series[str] | pd.Series[float]") -> None:
+    def put(self, column: str, places: Ints, values: "Floats | pd.Series[str] | pd.Series[float]") -> None:
         """Write values at flat positions. In text, "" is a blank and a missing value is a gap."""
-        self.values[column].ravel()[places] = self.encode(column, values)
+        self.values[column].ravel()[places] = values if isinstance(values, np.ndarray) else self.encode(column, values)
 
     def encode(self, column: str, values: "pd.Series[str] | pd.Series[float]") -> Floats:
         if column not in self.names:

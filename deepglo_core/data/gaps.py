@@ -15,8 +15,17 @@ def carry_on(values: Floats, history: int, *, regular: bool) -> None:
 
     With `regular`, a last value below the recent median is taken for a promotion, and the median is carried instead.
     """
-    chosen = np.flatnonzero((values == GAP).any(axis=1))
-    part = values[chosen]
+    gaps = values == GAP
+    opens = gaps[:, 1:] > gaps[:, :-1]
+    early = opens[:, : history - 1].any(axis=1)
+    # Most series have gaps in their plan alone, which only their last days bear on.
+    recent = max(history - MEMORY, 0)
+    for rows, first in ((early, 0), (~early & opens[:, history - 1 :].any(axis=1), recent)):
+        if rows.any():
+            values[rows, first:] = _carried_on(values[rows, first:], history - first, regular=regular)
+
+
+def _carried_on(part: Floats, history: int, *, regular: bool) -> Floats:
     gaps = part == GAP
     rows, days = np.nonzero(~gaps[:, :-1] & gaps[:, 1:])
     carried = part.copy()
@@ -28,7 +37,7 @@ def carry_on(values: Floats, history: int, *, regular: bool) -> None:
     steps = np.arange(part.shape[1], dtype=np.int32)
     source = np.maximum.accumulate(np.where(gaps, np.int32(0), steps), axis=1)
     reached = gaps & (np.minimum(steps, history - 1) - source <= MEMORY)
-    values[chosen] = np.where(reached, np.take_along_axis(carried, source, axis=1), part)
+    return np.where(reached, np.take_along_axis(carried, source, axis=1), part)
 
 
 def fill_labels(positions: Floats, history: int) -> None:

@@ -13,13 +13,23 @@ ABSURD_RATIO = 200
 CANCELLED_RATIO = 5
 CANCELLED_WITHIN = 28
 _BATCH = 20_000
+_NO_SALE = np.float32(np.inf).view(np.uint32) - 1
 
 
 def find_outliers(net: Floats, ratio: float) -> Flags:
     """Mark the outliers in net sales (series, days), where anything but a number is no sale."""
-    sales = np.where(np.isfinite(net), net, np.float32(0))
+    sales = np.where(np.isfinite(net), net, 0).astype(np.float32, copy=False)
+    # As unsigned integers less one, positive floats keep their order, and all others come after them.
+    smallest = ((sales.view(np.uint32) - 1).min(axis=1, initial=_NO_SALE, keepdims=True) + 1).view(np.float32)
+    suspect = (sales.max(axis=1, initial=0) > ratio * smallest[:, 0]) | (sales.min(axis=1, initial=0) < 0)
     found = np.zeros(sales.shape, dtype=bool)
-    smallest = np.min(sales, axis=1, where=sales > 0, initial=np.inf, keepdims=True)
+    found[suspect] = _search(sales[suspect], smallest[suspect], ratio)
+    return found
+
+
+def _search(sales: Floats, smallest: Floats, ratio: float) -> Flags:
+    """`smallest` is (series, 1): each one's smallest sale."""
+    found = np.zeros(sales.shape, dtype=bool)
     padded = np.pad(sales, ((0, 0), (REACH, REACH)))
     adjacent = np.maximum(padded[:, REACH - 1 : -REACH - 1], padded[:, REACH + 1 : 1 - REACH])
     large = (sales > ratio * smallest) & ((sales > ratio * adjacent) | (sales > ratio * ABSURD_RATIO * smallest))

@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from deepglo_core.data.cells import DEMAND, GAP, Cells
+from deepglo_core.data.cells import DEMAND, GAP, Cells, Ints
+from deepglo_core.data.panel import Flags, Floats
 from deepglo_core.settings import Roles
 
 Counts = NDArray[np.float64]
@@ -31,7 +32,7 @@ class Tally:
     measures: dict[str, Counts]
 
     def __getitem__(self, measure: str) -> Counts:
-        return self.measures.get(measure, np.zeros_like(self.measures["rows"]))
+        return self.measures[measure] if measure in self.measures else np.zeros_like(self.measures["rows"])
 
     def between(self, start: int, stop: int) -> "Tally":
         """Other days: those outside this tally count nothing."""
@@ -49,26 +50,28 @@ def count_cells(cells: Cells, series: pd.DataFrame, keys: Sequence[str], roles: 
     demand = cells.values[DEMAND]
     observed = np.isfinite(demand)
     sold = observed & (demand > 0)
-    volume = np.where(sold, demand, np.float32(0))
+    volume = np.where(observed, demand, np.float32(0)).clip(min=0)
     closed = observed & (cells.values[roles.open] == 0) if roles.open in cells.values else np.zeros_like(sold)
-    measures: dict[str, NDArray[np.bool_] | NDArray[np.float32]] = {
+    measures: dict[str, Flags | Floats] = {
         "rows": demand != GAP,
         "observed": observed,
         "closed": closed,
         "sellers": sold,
         "volume": volume,
         "largest": volume,
-        "log_volume": np.log(volume, out=np.zeros_like(volume), where=sold),
+        "log_volume": np.log(volume + ~sold),
     }
     if MINUTE in cells.values:
-        measures["minute"] = np.nan_to_num(cells.values[MINUTE], posinf=0)
+        measures["minute"] = np.where(np.isfinite(cells.values[MINUTE]), cells.values[MINUTE], np.float32(0))
+    if roles.open in cells.values:
+        measures["shut"] = shut = cells.values[roles.open] == 0
+        measures["opened"] = np.isfinite(cells.values[roles.open]) & ~shut
 
     tallies = {}
     for key in keys:
         codes, units = pd.factorize(series[key], sort=True)
-        order = np.argsort(codes, kind="stable")
-        starts = np.searchsorted(codes[order], np.arange(len(units)))
-        counts = {name: _combine(name).reduceat(cell[order], starts, dtype=float) for name, cell in measures.items()}
+        places = (codes[:, None] * cells.shape[1] + np.arange(cells.shape[1])).ravel()
+        counts = {name: _by_unit(name, cell, places, len(units)) for name, cell in measures.items()}
         tallies[key] = Tally(pd.Index(units), cells.start, counts)
 
     measures["idle"] = idle = (demand == 0) & ~closed
@@ -77,10 +80,7 @@ def count_cells(cells: Cells, series: pd.DataFrame, keys: Sequence[str], roles: 
         measures[f"filled:{column}"] = filled
         measures[f"filled_idle:{column}"] = filled & idle
         measures[f"marked:{column}"] = filled & _marked(cells, column)
-    counts = {
-        name: _combine(name).reduce(cell, axis=0, dtype=float, keepdims=True, initial=0)
-        for name, cell in measures.items()
-    }
+    counts = {name: _over_all(name, cell) for name, cell in measures.items()}
     return tallies | {WHOLE_SOURCE: Tally(pd.Index([WHOLE_SOURCE]), cells.start, counts)}
 
 
@@ -95,11 +95,24 @@ def add_tallies(first: Tally, second: Tally) -> Tally:
     return Tally(units, first.start, measures)
 
 
+def _by_unit(measure: str, cells: Flags | Floats, places: Ints, units: int) -> Counts:
+    """`places` gives each cell's flat position in the (units, days) result."""
+    counts = np.zeros(units * cells.shape[1])
+    if cells.any():
+        _combine(measure).at(counts, places, cells.ravel().astype(float))
+    return counts.reshape(units, cells.shape[1])
+
+
+def _over_all(measure: str, cells: Flags | Floats) -> Counts:
+    exact = np.int32 if cells.dtype == bool else float
+    return np.asarray(_combine(measure).reduce(cells, axis=0, dtype=exact, keepdims=True, initial=0), dtype=float)
+
+
 def _combine(measure: str) -> np.ufunc:
     return np.maximum if measure in MAXIMA else np.add
 
 
-def _marked(cells: Cells, column: str) -> NDArray[np.bool_]:
+def _marked(cells: Cells, column: str) -> Flags:
     """Where a column says that something is on, as a promotion flag or an event does."""
     if column not in cells.names:
         return np.not_equal(cells.values[column], 0)

@@ -78,8 +78,8 @@ class Simulation:
     def sales(self, first: dt.date | None = None, last: dt.date | None = None) -> pd.DataFrame:
         """What the tills export, by default through `last_day`. An item has no rows before its launch."""
         columns = ["units", "price", "promo", "open", "listed", "stockout"]
-        launched = np.logical_or.accumulate(self.cells.listed, axis=1)
-        return self._frame(columns, first or self.dates[0], last or self.last_day, launched).astype({"units": "int32"})
+        frame = self._frame(columns, first or self.dates[0], last or self.last_day, self._launched)
+        return frame.astype({"units": "int32"})
 
     def plan(self, first: dt.date | None = None, last: dt.date | None = None) -> pd.DataFrame:
         """The columns that are known ahead, by default for every day after `last_day`."""
@@ -90,16 +90,20 @@ class Simulation:
         """What no retailer sees: `demand` and its mean, `expected`, by default for every day, planned ones too."""
         return self._frame(["demand", "expected"], first or self.dates[0], last or self.dates[-1])
 
+    @cached_property
+    def _launched(self) -> Flags:
+        return np.logical_or.accumulate(self.cells.listed, axis=1)
+
     def _frame(self, columns: list[str], first: dt.date, last: dt.date, keep: Flags | None = None) -> pd.DataFrame:
-        wanted = (self.dates >= pd.Timestamp(first)) & (self.dates <= pd.Timestamp(last))
-        keep = np.ones_like(self.cells.listed) if keep is None else keep
-        days, rows = np.nonzero((keep & wanted).T)
-        frame = self.attributes[["store", "sku"]].take(rows).reset_index(drop=True)
-        frame.insert(0, "date", self.dates[days])
+        span = self.dates.slice_indexer(pd.Timestamp(first), pd.Timestamp(last))
+        kept = (np.ones_like(self.cells.listed) if keep is None else keep)[:, span].T.copy()
+        rows = np.broadcast_to(np.arange(len(self.attributes)), kept.shape)[kept]
+        frame: dict[str, Any] = {"date": self.dates[span].repeat(kept.sum(axis=1))}
+        frame |= {key: self.attributes[key].array.take(rows) for key in SALES_COLUMNS["keys"]}
         for name in columns:
-            values = getattr(self.cells, name)[rows, days]
+            values = getattr(self.cells, name)[:, span].T.copy()[kept]
             frame[name] = values.astype(np.int8) if values.dtype == np.bool_ else values
-        return frame
+        return pd.DataFrame(frame, copy=False)
 
 
 @dataclass(frozen=True)
@@ -137,8 +141,8 @@ class Retailer:
         rows = slice(stores[0], stores[0] + len(numbers))
         cells = {f.name: np.concatenate([getattr(part, f.name) for part in parts])[rows] for f in fields(Cells)}
         attributes = {
-            "store": [f"S{store + 1:03}" for store in stores],
-            "sku": [f"SIM{item + 1:06}" for item in items],
+            "store": [f"S{store + 1:03}" for store in stores.tolist()],
+            "sku": [f"SIM{item + 1:06}" for item in items.tolist()],
             "category": np.array(list(CATEGORIES))[items % len(CATEGORIES)],
             "region": np.array(REGIONS)[stores % len(REGIONS)],
         }
@@ -194,7 +198,7 @@ class Retailer:
         listed = self._listing(random)
         can_sell = self._open & listed
         speed = random.lognormal(0.8, 1.4) * random.lognormal(0, 0.3, (self.stores, 1)) * self._store_sizes
-        offer = (price / usual_price) ** self.elasticity * self.promotion_lift**promo
+        offer = ((price / usual_price) ** self.elasticity * self.promotion_lift**promo)[:, self._weeks]
         foreseen = speed * self._seasons[category] * offer * can_sell
         expected = foreseen * self._shocks[category]
         demand = random.poisson(expected * random.gamma(GAMMA_SHAPE, 1 / GAMMA_SHAPE, expected.shape))
@@ -209,20 +213,20 @@ class Retailer:
             demand=demand.astype(np.float32),
             units=np.minimum(demand, stock).astype(np.float32),
             stockout=stockout,
-            price=price.astype(np.float32),
-            promo=promo,
+            price=price.astype(np.float32)[:, self._weeks],
+            promo=promo[:, self._weeks],
             open=self._open,
             listed=np.broadcast_to(listed, demand.shape),
         )
 
     def _prices(self, random: np.random.Generator, usual_price: float) -> tuple[Reals, Flags]:
-        """Prices and promotions, (stores, days). Each moves without the other, so their effects can be told apart."""
+        """Prices and promotions, (stores, weeks). Each moves without the other, so their effects can be told apart."""
         weeks = self._weeks[-1] + 1
         changes = np.cumsum(random.random(weeks) < 0.08)
         regular = usual_price * random.lognormal(0, 0.1, weeks + 1)[changes]
         promo = (random.random(weeks) < PROMOTED_WEEKS) & (random.random((self.stores, weeks)) < 0.85)
         price = regular * (1 - promo * random.choice([0, 0.1, 0.2, 0.3], weeks))
-        return price.round(2)[:, self._weeks], promo[:, self._weeks]
+        return price.round(2), promo
 
     def _listing(self, random: np.random.Generator) -> Flags:
         """(days,). A launch falls within the days of sales; a delisting may fall in the plan."""

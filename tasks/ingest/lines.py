@@ -18,21 +18,31 @@ KEPT_VERSIONS = 2
 
 def cell_numbers(rows: pd.DataFrame) -> Ints:
     """A number for each row's series and day, which sorts as they do."""
-    days = rows[DAY].to_numpy(np.int64)
-    first, last = (days.min(), days.max()) if len(days) else (0, 0)
-    numbers: Ints = pd.factorize(rows[SERIES].to_numpy(), sort=True)[0] * (last - first + 1) + days - first
+    series, days = rows[SERIES].to_numpy(), rows[DAY].to_numpy()
+    first, last = (int(days.min()), int(days.max())) if len(days) else (0, 0)
+    # Rows mostly come in runs of one series, and then each run is looked up once.
+    starts = np.flatnonzero(np.append(len(series) > 0, series[1:] != series[:-1]))
+    if 2 * len(starts) > len(series):
+        numbers: Ints = pd.factorize(series, sort=True)[0]
+    else:
+        numbers = np.repeat(pd.factorize(series[starts], sort=True)[0], np.diff(starts, append=len(series)))
+    numbers *= last - first + 1
+    numbers += days - first
     return numbers
 
 
 def sum_lines(lines: pd.DataFrame) -> pd.DataFrame:
     """One row for each cell and delivery, in that order. Of a covariate's values on one day, the greatest stands."""
-    deliveries = pd.factorize(lines[DELIVERY].to_numpy(), sort=True)[0]
-    places = cell_numbers(lines) * (deliveries.max(initial=0) + 1) + deliveries
-    order = np.argsort(places, kind="stable")
-    starts = _starts(places[order])
+    places = cell_numbers(lines)
+    if len(lines) and (deliveries := lines[DELIVERY].to_numpy()).min() < deliveries.max():
+        places = places * (int(deliveries.max()) - int(deliveries.min()) + 1) + (deliveries - deliveries.min())
+    if _ascend(places):
+        return lines.reset_index(drop=True)
+    order, places = _sorted(places)
+    if _ascend(places):
+        return lines.take(order).reset_index(drop=True)
+    starts = _starts(places)
     summed = lines.take(order[starts]).reset_index(drop=True)
-    if len(starts) == len(lines):
-        return summed
     for column in lines.columns.difference(_PLACE):
         values = _numbers(lines[column])[order]
         if column == DEMAND:
@@ -45,7 +55,7 @@ def sum_lines(lines: pd.DataFrame) -> pd.DataFrame:
 def settle(given: pd.DataFrame, orders: Ints, *, add: bool) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The rows to store for what deliveries give, and those of them that share their cell with another sale."""
     cells = cell_numbers(given)
-    shared = pd.Series(cells).duplicated(keep=False).to_numpy()
+    shared = np.zeros(len(cells), dtype=bool) if _ascend(cells) else pd.Series(cells).duplicated(keep=False).to_numpy()
     if not shared.any():
         return given.assign(**{SHOWN: True}), given[:0]
     order = np.lexsort((orders[given[DELIVERY].to_numpy()[shared]], cells[shared]))
@@ -70,6 +80,29 @@ def settle(given: pd.DataFrame, orders: Ints, *, add: bool) -> tuple[pd.DataFram
     sales = np.repeat(np.add.reduceat(observed, starts, dtype=int), np.diff(starts, append=len(rivals)))
     rows = pd.concat([given[~shared].assign(**{SHOWN: True}), rivals.assign(**{SHOWN: False}), settled])
     return rows.reset_index(drop=True), rivals[observed & (sales > 1)]
+
+
+def in_cell_order(rows: pd.DataFrame) -> pd.DataFrame:
+    cells = cell_numbers(rows)
+    return rows if _ascend(cells) else rows.take(_sorted(cells)[0])
+
+
+def _ascend(numbers: Ints) -> bool:
+    """Whether they are in order, and none repeats."""
+    return bool((numbers[1:] > numbers[:-1]).all())
+
+
+def _sorted(numbers: Ints) -> tuple[Ints, Ints]:
+    """The stable order of numbers that are at least 0, and the numbers in that order."""
+    bits = len(numbers).bit_length()
+    if int(numbers.max()).bit_length() + bits > 63:
+        order = np.argsort(numbers, kind="stable")
+        return order, numbers[order]
+    # With each one's position in its low bits, a plain sort is stable, and it is several times as fast.
+    packed = numbers << bits
+    packed |= np.arange(len(numbers))
+    packed.sort()
+    return packed & ((1 << bits) - 1), packed >> bits
 
 
 def _starts(ordered: Ints) -> Ints:

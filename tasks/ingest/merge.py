@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from deepglo.tasks.ingest.lines import cell_numbers, settle, sum_lines
+from deepglo.tasks.ingest.lines import cell_numbers, in_cell_order, settle, sum_lines
 from deepglo.tasks.ingest.spill import store_days
+from deepglo.tasks.ingest.spill_files import SpillFile
 from deepglo.tasks.store.cell_rows import DELIVERY, SETTLED, SHOWN, cell_schema, sales_table, to_frame, to_table
 from deepglo.tasks.store.grid import BLOCK_DAYS, DAY, SERIES, Span, block_span, in_partition, in_span, series_ids
 from deepglo.tasks.store.partition import Partition
@@ -27,7 +28,7 @@ class Merging:
     before: Snapshot
     draft: Snapshot
     """It has the new series and partitions already."""
-    files: Sequence[tuple[Path, Span]]
+    files: Sequence[SpillFile]
     covered: Sequence[Path]
     withdrawn: Mapping[int, Span]
     """The days of each delivery that were read under other settings."""
@@ -56,18 +57,15 @@ def merge(merging: Merging, work: tuple[int, Mapping[int, Span]]) -> Merged:
     partition, spans = work
     draft, merged = merging.draft, Merged()
     schema = cell_schema(draft.commit.text)
-    first, last = min(spans.values())[0], max(spans.values())[1]
-    where = in_partition(partition, draft.commit.partitions) & in_span((first, last))
-    tables = [read_layer(path, where) for path, span in merging.files if span[0] <= last and span[1] >= first]
-    arrived = to_frame(tables, schema)
-    del tables
+    days, partitions = (min(spans.values())[0], max(spans.values())[1]), draft.commit.partitions
+    arrived = to_frame((file.read(partition, partitions, days) for file in merging.files if file.touches(days)), schema)
     if merging.clipped:
         arrived = arrived[~_on_days(arrived, merging.clipped)]
     blocks = arrived[DAY].to_numpy() // BLOCK_DAYS
     replaced = _Replaced(merging, partition)
     for block, span in spans.items():
         table = sales_table(block, partition)
-        whole = merging.before.commit.partitions != draft.commit.partitions or merging.before.is_deep(table)
+        whole = merging.before.commit.partitions != partitions or _is_due(merging.before, table, block, span)
         new = arrived[blocks == block]
         old = _stored_rows(merging, partition, block, block_span(block) if whole else span)
         if len(old):
@@ -84,9 +82,15 @@ def merge(merging: Merging, work: tuple[int, Mapping[int, Span]]) -> Merged:
             merged.changed.append((int(changes[DAY].min()), int(changes[DAY].max())))
         if len(changes) or (whole and len(rows)):
             layer = rows if whole else changes
-            draft.write(table, to_table(layer.take(np.argsort(cell_numbers(layer), kind="stable")), schema))
+            draft.write(table, to_table(in_cell_order(layer), schema))
             merged.written[table] = whole
     return merged
+
+
+def _is_due(before: Snapshot, table: str, block: int, span: Span) -> bool:
+    """Whether to write a block whole: when it is deep, or at its last day, after which its layers would stay."""
+    closes = span[1] == block_span(block)[1] and not before.commit.holds(span[1])
+    return before.is_deep(table) or (closes and table in before.commit.layers)
 
 
 class _Replaced:

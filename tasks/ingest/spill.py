@@ -12,6 +12,7 @@ import pyarrow as pa
 from deepglo.tasks.errors import Refused
 from deepglo.tasks.ingest.deliveries import Arrival
 from deepglo.tasks.ingest.lines import sum_lines
+from deepglo.tasks.ingest.spill_files import SpillFile
 from deepglo.tasks.sources import Kind, Rows, read_sales
 from deepglo.tasks.sources.rows import DATE, DEMAND, MINUTE, ROW
 from deepglo.tasks.store.cell_rows import DELIVERY, SHOWN, cell_schema, to_frame, to_table
@@ -24,7 +25,7 @@ from deepglo.tasks.validation.rows import Screen
 from deepglo_core.data.cells import Ints
 from deepglo_core.errors import DataError
 
-SPILL_ROWS, ROW_GROUP = 2_000_000, 32_768
+SPILL_ROWS = 2_000_000
 FEW_ROWS = 3
 """So many bad rows never set a file aside, unless they are all that it has."""
 
@@ -76,7 +77,7 @@ class Spilled:
     reads: dict[int, Read]
     """By delivery id."""
     problems: list[Problem] = field(default_factory=list)
-    files: list[tuple[Path, Span]] = field(default_factory=list)
+    files: list[SpillFile] = field(default_factory=list)
     series: Path | None = None
     covered: Path | None = None
     """The store-days that each changed delivery still covers."""
@@ -141,6 +142,10 @@ class _Batch:
             arrival.delivery, self.settings, reading.kinds, attributes=reading.attributes, since=reading.since
         ):
             self._add(arrival.entry.id, rows)
+            if rows.left_out:
+                fix = "To have them all read, save each as a file of its own."
+                note = Problem(check="schema", level="note", found=rows.left_out, fix=fix, file=arrival.entry.name)
+                self.spilled.problems.append(note)
             if sum(map(len, self.tables)) >= min(SPILL_ROWS, limit):
                 self._flush()
             if len(self.series) > limit:
@@ -165,7 +170,8 @@ class _Batch:
         self.tables, self.unreadable = [], []
         screened = self.reading.screen(lines, unreadable, self.names)
         self.spilled.problems += screened.problems
-        lines[DAY] = np.where(lines[DATE].isna(), 0, days_of(lines[DATE])).astype(np.int32)
+        # A blank date is far below 0.
+        lines[DAY] = days_of(lines[DATE]).clip(min=0).astype(np.int32)
         kept = ~screened.dropped
         if not self.settings.sales.known:
             kept &= lines[DAY].to_numpy() <= day_of(self.reading.screen.today)
@@ -173,35 +179,47 @@ class _Batch:
         lines = lines if kept.all() else lines[kept]
         if lines.empty:
             return
-        lines[SERIES] = series_ids(lines, self.keys)
-        self._add_series(lines)
+        lines[SERIES] = self._add_series(lines)
         if self.changed:
             again = lines[lines[DELIVERY].isin(self.changed)]
             self.covered.append(pd.unique(store_days(series_ids(again, self.reading.store_keys), again)))
         cells = sum_lines(lines[[column for column in self.stored.names if column != SHOWN]])
-        path = self.folder / f"{len(self.spilled.files)}.parquet"
-        write_layer(path, to_table(cells.assign(**{SHOWN: True}), self.stored), ROW_GROUP)
-        self.spilled.files.append((path, (int(cells[DAY].min()), int(cells[DAY].max()))))
+        path = self.folder / f"{len(self.spilled.files)}.arrow"
+        self.spilled.files.append(SpillFile.write(path, to_table(cells.assign(**{SHOWN: True}), self.stored)))
 
     def _take_note(self, lines: pd.DataFrame, bad: np.ndarray, dropped: np.ndarray, kept: np.ndarray) -> None:
-        deliveries, days = lines[DELIVERY].to_numpy(), lines[DAY].to_numpy()
-        keyless = dropped & lines[DATE].notna().to_numpy() & (lines[self.keys] == "").any(axis=1).to_numpy()
-        sold = kept & lines[DEMAND].notna().to_numpy()
-        starts = np.flatnonzero(np.diff(deliveries, prepend=-1))
+        deliveries, days, minutes = (lines[column].to_numpy() for column in (DELIVERY, DAY, MINUTE))
+        keyless = dropped.copy()
+        if dropped.any():
+            keyless &= lines[DATE].notna().to_numpy() & (lines[self.keys] == "").any(axis=1).to_numpy()
+        sold, timed = kept & lines[DEMAND].notna().to_numpy(), kept & ~np.isnan(minutes)
+        starts = np.flatnonzero(np.append(len(lines) > 0, deliveries[1:] != deliveries[:-1]))
         for start, stop in zip(starts, np.append(starts, len(lines))[1:], strict=True):
             read, own = self.spilled.reads[deliveries[start]], slice(start, stop)
             read.bad += int(bad[own].sum())
-            opening = lines[MINUTE][own][kept[own]].groupby(days[own][kept[own]]).min()
-            for day, minute in zip(opening.index.to_list(), opening, strict=True):
-                read.days[day] = float(np.fmin(minute, read.days.get(day, np.nan)))
+            opening = pd.Series(minutes[own][timed[own]]).groupby(days[own][timed[own]]).min().to_dict()
+            for day in np.sort(pd.unique(days[own][kept[own]])).tolist():
+                read.days[day] = float(np.fmin(opening.get(day, np.nan), read.days.get(day, np.nan)))
             read.lost.update(days[own][keyless[own]].tolist())
             read.has_undated |= bool((dropped[own] & ~keyless[own]).any())
             read.last_sale = int(days[own][sold[own]].max(initial=read.last_sale or 0)) or None
 
-    def _add_series(self, lines: pd.DataFrame) -> None:
-        first = lines.groupby(SERIES, sort=False)[DAY].min()
-        series = lines.loc[~lines[SERIES].duplicated(), [SERIES, *self.keys]].astype(dict.fromkeys(self.keys, "str"))
-        self.series = earliest([self.series, series.assign(**{FIRST: first.to_numpy()})])
+    def _add_series(self, lines: pd.DataFrame) -> Ints:
+        """Note the lines' series, and return each line's id. Each series' keys are hashed once."""
+        numbers = np.zeros(len(lines), np.int64)
+        for position, key in enumerate(self.keys):
+            numbers *= len(lines[key].cat.categories)
+            numbers += lines[key].cat.codes.to_numpy()
+            if position or len(self.keys) == 1:
+                # Numbered afresh, they stay small however many keys there are.
+                numbers, distinct = pd.factorize(numbers)
+        examples, first = np.empty(len(distinct), np.int64), np.full(len(distinct), np.iinfo(np.int32).max, np.int32)
+        examples[numbers] = np.arange(len(lines))
+        np.minimum.at(first, numbers, lines[DAY].to_numpy())
+        series = lines[self.keys].take(examples)
+        ids = series_ids(series, self.keys)
+        self.series = earliest([self.series, series.assign(**{SERIES: ids, FIRST: first})[[SERIES, *self.keys, FIRST]]])
+        return ids[numbers]
 
     def _too_many_bad_rows(self, name: str, read: Read) -> Problem | None:
         allowed = min(max(FEW_ROWS, self.settings.validation.max_bad_share * read.rows), read.rows - 1)
@@ -213,10 +231,19 @@ class _Batch:
 
 
 def earliest(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """Each series once, with its earliest first day."""
-    series = pd.concat([table for table in tables if len(table)], ignore_index=True)
-    series[FIRST] = series.groupby(SERIES, sort=False)[FIRST].transform("min")
-    return series.drop_duplicates(SERIES, ignore_index=True)
+    """Each series once, with its earliest first day and its keys as plain text. No table has a series twice."""
+    series, *others = (table for table in tables if len(table))
+    series = _as_text(series)
+    for table in others:
+        rows = pd.Index(series[SERIES]).get_indexer(pd.Index(table[SERIES]))
+        first = series[FIRST].to_numpy(copy=True)
+        np.minimum.at(first, rows[rows >= 0], table[FIRST].to_numpy()[rows >= 0])
+        series = pd.concat([series.assign(**{FIRST: first}), _as_text(table[rows < 0])])
+    return series.reset_index(drop=True)
+
+
+def _as_text(table: pd.DataFrame) -> pd.DataFrame:
+    return table.astype(dict.fromkeys(table.select_dtypes("category"), "str"))
 
 
 def too_many_series(subject: str, limit: int) -> Refused:

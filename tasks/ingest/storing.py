@@ -11,7 +11,7 @@ from deepglo.tasks.ingest.deliveries import Arrival, Entry, orders
 from deepglo.tasks.ingest.merge import BLOCKS_AT_ONCE, Merged, Merging, merge
 from deepglo.tasks.ingest.spill import Read, Spilled
 from deepglo.tasks.settings.sources import SalesSettings
-from deepglo.tasks.store.grid import Span, block_span, blocks_between, date_of, partitions_for, spans_of
+from deepglo.tasks.store.grid import Span, block_span, blocks_between, date_of, in_runs, partitions_for, spans_of
 from deepglo.tasks.store.snapshot import Snapshot
 from deepglo.tasks.store.tallies import tallied_blocks
 from deepglo.tasks.validation.report import Problem
@@ -61,8 +61,7 @@ class Storing:
             read=[arrival.entry.id for arrival in sound],
             add=self.sales.overlap == "sum",
         )
-        spans = list(_by_block(touched).items())
-        runs = [dict(spans[i : i + BLOCKS_AT_ONCE]) for i in range(0, len(spans), BLOCKS_AT_ONCE)]
+        runs = in_runs(_by_block(touched), BLOCKS_AT_ONCE)
         work = [(partition, run) for partition in range(partitions) for run in runs]
         merged = self.mapper(partial(merge, merging), work)
         return draft.amended({table: whole for result in merged for table, whole in result.written.items()}), merged

@@ -26,7 +26,9 @@ _VERSION_FIELDS = {"etag", "mtime", "lastmodified", "last_modified", "updated", 
 
 def sales_deliveries(settings: Settings, root: Path) -> list[Delivery]:
     """The sales files, oldest first, without the files that the settings give another job."""
-    others = [table.source for table in (settings.attributes, settings.plan) if table and not table.query]
+    others = [
+        table.source for table in (settings.attributes, settings.plan, settings.overrides) if table and not table.query
+    ]
     return list_deliveries(settings.sales, root, [*others, *filter(None, [settings.output.csv])])
 
 

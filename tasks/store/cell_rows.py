@@ -34,9 +34,14 @@ def cell_schema(text: Mapping[str, bool]) -> pa.Schema:
 def conform(rows: pa.Table, schema: pa.Schema) -> pa.Table:
     """Give rows the schema's columns. One that they lack, or hold as the other kind, is all gaps."""
 
+    if rows.schema == schema:
+        return rows
+
     def column(field: pa.Field) -> pa.Array:
         if field.name in rows.column_names:
             values = rows[field.name]
+            if values.type == field.type:
+                return values
             if pa.types.is_dictionary(values.type) == (field.type == TEXT):
                 return values.cast(field.type)
         return pa.nulls(len(rows), TEXT) if field.type == TEXT else pa.array(np.full(len(rows), GAP)).cast(field.type)

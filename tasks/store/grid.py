@@ -1,6 +1,6 @@
 """Where a cell lives: days count from 1970 and are cut into blocks, and series are spread by a hash of their keys."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date, timedelta
 
 import numpy as np
@@ -48,6 +48,12 @@ def block_span(block: int) -> Span:
     return block * BLOCK_DAYS, (block + 1) * BLOCK_DAYS - 1
 
 
+def in_runs(spans: Mapping[int, Span], most: int) -> list[dict[int, Span]]:
+    """Blocks and their spans, in runs of about equal length."""
+    runs = np.array_split(list(spans), -(-len(spans) // most)) if spans else []
+    return [{block: spans[block] for block in run.tolist()} for run in runs]
+
+
 def series_ids(table: pd.DataFrame, keys: Sequence[str]) -> Ints:
     """A 63-bit hash of each row's keys, which any worker can work out alone. With no keys, 0."""
     if not keys:
@@ -55,8 +61,12 @@ def series_ids(table: pd.DataFrame, keys: Sequence[str]) -> Ints:
     return (pd.util.hash_pandas_object(table[list(keys)], index=False).to_numpy() >> 1).astype(np.int64)
 
 
+def first_id(partition: int, partitions: int) -> int:
+    return partition * _IDS // partitions
+
+
 def in_partition(partition: int, partitions: int) -> pc.Expression:
-    low, high = partition * _IDS // partitions, (partition + 1) * _IDS // partitions - 1
+    low, high = first_id(partition, partitions), first_id(partition + 1, partitions) - 1
     return (pc.field(SERIES) >= low) & (pc.field(SERIES) <= high)
 
 

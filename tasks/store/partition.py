@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -10,9 +11,10 @@ import pyarrow.compute as pc
 
 from deepglo.tasks.store.cell_rows import QUARANTINED, SHOWN, cell_schema, conform, sales_table
 from deepglo.tasks.store.commit import PlanPart
-from deepglo.tasks.store.grid import DAY, SERIES, blocks_between, in_partition, in_span
-from deepglo.tasks.store.snapshot import Snapshot, read_layer
+from deepglo.tasks.store.grid import DAY, SERIES, blocks_between, in_partition
+from deepglo.tasks.store.snapshot import TEXT, Snapshot, read_layer
 from deepglo_core.data.cells import DEMAND, Cells, Ints
+from deepglo_core.data.panel import Flags, Floats
 from deepglo_core.data.plan import FROM, TO, blanks_to_gaps, stack_plans
 
 SERIES_TABLE, FIRST = "series", "__first"
@@ -33,7 +35,10 @@ class Partition:
         assert table is not None
         if started_by is not None:
             table = table[table[FIRST] <= started_by]
-        table = table.sort_values(list(snapshot.commit.rules.keys), ignore_index=True)
+        # By position, since Arrow reads a name that begins with a dot as a path.
+        keys = pa.table({str(at): table[key] for at, key in enumerate(snapshot.commit.rules.keys)})
+        order = pc.sort_indices(keys, [(key, "ascending") for key in keys.column_names])
+        table = table.take(order.to_numpy()).reset_index(drop=True)
         ids, first = table.pop(SERIES).to_numpy(), table.pop(FIRST).to_numpy(np.int64)
         return cls(snapshot, number, table, ids, first)
 
@@ -42,20 +47,30 @@ class Partition:
         cells = Cells.empty(len(self.ids), start, stop, {column: text.get(column, False) for column in columns})
         whole = cell_schema(text)
         schema = pa.schema([whole.field(column) for column in (SERIES, DAY, *columns)])
-        where = pc.field(SHOWN) & in_span((start, stop - 1))
-        ids = pd.Index(self.ids)
         for block in blocks_between(start, stop - 1):
-            for layer in self.snapshot.layers(sales_table(block, self.number), where, schema.names):
-                rows = ids.get_indexer(layer[SERIES].to_numpy())
-                if (rows < 0).any():
-                    layer, rows = layer.filter(rows >= 0), rows[rows >= 0]
-                places = rows * (stop - start) + (layer[DAY].to_numpy() - start)
-                layer = conform(layer, schema)
-                for column in columns:
-                    cells.put(column, places, layer[column].to_pandas(use_threads=False))
+            for layer in self.snapshot.layers(sales_table(block, self.number), columns=[SHOWN, *schema.names]):
+                places, wanted = self._places(layer, start, stop)
+                if len(places):
+                    layer = conform(layer, schema)
+                    for column in columns:
+                        cells.put(column, places, _values(layer[column], wanted))
         if DEMAND in columns:
             cells.values[DEMAND][cells.values[DEMAND] == QUARANTINED] = np.nan
         return cells
+
+    @cached_property
+    def _index(self) -> "pd.Index[int]":
+        return pd.Index(self.ids)
+
+    def _places(self, layer: pa.Table, start: int, stop: int) -> tuple[Ints, Flags | slice]:
+        """The flat positions, in cells of these days, of the layer's rows that belong there, and which those are."""
+        series, days = layer[SERIES].to_numpy(), layer[DAY].to_numpy()
+        # A layer is in series order, so each series is looked up once.
+        starts = np.flatnonzero(np.append(len(series) > 0, series[1:] != series[:-1]))
+        rows = self._index.get_indexer(pd.Index(series[starts]))
+        places = np.repeat(rows * (stop - start) - start, np.diff(starts, append=len(series))) + days
+        wanted = layer[SHOWN].to_numpy() & (days >= start) & (days < stop) & (places >= 0)
+        return (places, slice(None)) if wanted.all() else (places[wanted], wanted)
 
     def plan(self, start: int, stop: int) -> pd.DataFrame | None:
         parts = [part for part in self.snapshot.commit.plans if part.span[0] < stop and part.span[1] >= start]
@@ -72,6 +87,13 @@ class Partition:
         rows = rows[(rows[[c for c in part.scopes if c not in self.series]] == "").all(axis=1)]
         rows = rows[[*(c for c in part.scopes if c in self.series), FROM, TO, *values]]
         return blanks_to_gaps(rows, values, commit.rules.roles.price, part.unpriced if part.complete else None)
+
+
+def _values(column: pa.ChunkedArray, wanted: Flags | slice) -> "Floats | pd.Series[str]":
+    if column.type == TEXT:
+        labels: pd.Series[str] = column.to_pandas(use_threads=False)[wanted]
+        return labels
+    return np.asarray(column.to_numpy()[wanted], np.float32)
 
 
 def read_plan_part(snapshot: Snapshot, part: PlanPart, where: pc.Expression | None = None) -> pa.Table:

@@ -45,8 +45,10 @@ class Snapshot:
 
     def latest(self, table: str, key: str, where: pc.Expression | None = None) -> pd.DataFrame | None:
         """A table that has one row for each value of `key`."""
-        layers = [layer.to_pandas() for layer in self.layers(table, where)]
-        return pd.concat(layers).drop_duplicates(key, keep="last", ignore_index=True) if layers else None
+        layers: list[pd.DataFrame] = [layer.to_pandas(use_threads=False) for layer in self.layers(table, where)]
+        if len(layers) > 1:
+            return pd.concat(layers).drop_duplicates(key, keep="last", ignore_index=True)
+        return layers[0] if layers else None
 
     def is_deep(self, table: str) -> bool:
         return len(self.commit.layers.get(table, ())) >= MAX_LAYERS
@@ -64,11 +66,24 @@ class Snapshot:
 def write_layer(path: Path, rows: pa.Table, row_group: int | None = None) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     rows = rows.replace_schema_metadata()
-    pq.write_table(rows, path, row_group_size=row_group, compression="zstd", write_page_checksum=True)
+    # Plain numbers under LZ4 take three times the space of dictionaries under Zstandard, and a third of the time.
+    pq.write_table(
+        rows,
+        path,
+        row_group_size=row_group,
+        compression="lz4",
+        use_dictionary=[field.name for field in rows.schema if not pa.types.is_primitive(field.type)],
+        write_statistics=[field.name for field in rows.schema if pa.types.is_integer(field.type)],
+        write_page_checksum=True,
+    )
 
 
 def read_layer(path: Path, where: pc.Expression | None = None, columns: Sequence[str] | None = None) -> pa.Table:
     try:
+        if where is None:
+            # Without a filter to plan, this opens a file in a fraction of the time.
+            with pq.ParquetFile(path, page_checksum_verification=True, pre_buffer=False) as file:
+                return file.read(columns, use_threads=False)
         layer = ds.dataset(path, format=ds.ParquetFileFormat(page_checksum_verification=True))
         present = None if columns is None else [column for column in columns if column in layer.schema.names]
         return layer.to_table(columns=present, filter=where, use_threads=False)

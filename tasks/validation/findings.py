@@ -78,18 +78,21 @@ def series_problems(inspections: Sequence[Inspection], demand: str | None) -> It
     if case := blanks.first:
         found = f"no value on {case.day} for {counted(blanks.count, 'series', 'series')}, such as {case.series}"
         yield Problem(check="blank_demand", level="note", found=found, fix=_UNKNOWN, column=demand, count=blanks.count)
-    for column in inspections[0].gaps:
-        gaps = sum((inspection.gaps[column] for inspection in inspections), Found())
-        if case := gaps.first:
-            yield Problem(
-                check="plan_gaps",
-                level="note",
-                found=f"the plan has no value for {counted(gaps.count, 'series-day')} of the horizon, "
-                f"the first for {case.series} on {case.day}",
-                fix="They take the last regular price, no promotion or event, and the store's usual opening days.",
-                column=column,
-                count=gaps.count,
-            )
+    gaps = {c: sum((inspection.gaps[c] for inspection in inspections), Found()) for c in inspections[0].gaps}
+    columns = [column for column, found in gaps.items() if found.count]
+    most = max(gaps.values(), key=lambda found: found.count, default=Found())
+    if case := most.first:
+        *others, last = (f"`{column}`" for column in columns)
+        lacking = f"{', '.join(others)} or {last} for up to" if others else "value for"
+        yield Problem(
+            check="plan_gaps",
+            level="note",
+            found=f"the plan has no {lacking} {counted(most.count, 'series-day')} of the horizon, "
+            f"the first for {case.series} on {case.day}",
+            fix="They take the last regular price, no promotion or event, and the store's usual opening days.",
+            column=None if others else columns[0],
+            count=most.count,
+        )
 
 
 def source_problems(arrivals: Arrivals, commit: Commit) -> Iterator[Problem]:

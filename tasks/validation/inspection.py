@@ -1,6 +1,6 @@
 """What only the series themselves can show: how much is missing, outliers, and gaps in the plan."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 
 import numpy as np
@@ -10,6 +10,7 @@ from deepglo.tasks.store.grid import date_of
 from deepglo.tasks.store.history import StoredHistory
 from deepglo.tasks.store.holds import WEEKS
 from deepglo_core.data.panel import Flags, Floats, Panel
+from deepglo_core.settings import Roles
 
 
 @dataclass(frozen=True, order=True)
@@ -46,7 +47,7 @@ def inspect(history: StoredHistory, since: int, horizon: int, excused_from: int 
     """Outliers count from day `since`. A series that has been unknown since day `excused_from` is not expected."""
     meaning = history.meaning
     days = meaning.as_of - since + 1
-    assembled = history.assemble(partition, max(days, 7 * WEEKS + 1), horizon)
+    assembled = history.assemble(partition, 7 * WEEKS + 1, horizon)
     panel, now = assembled.panel, assembled.panel.history - 1
     recent = panel.demand[:, -7 * WEEKS - 1 : -1]
     expected = _mean(recent[:, recent.shape[1] % 7 :: 7])
@@ -63,16 +64,23 @@ def inspect(history: StoredHistory, since: int, horizon: int, excused_from: int 
             "silent": assembled.silent[:, now] & (expected > 0),
         }
     )
-    outliers = assembled.outliers & (np.arange(panel.history) > now - days)
+    sales = assembled if days <= panel.history else _without_covariates(history).assemble(partition, days, 0)
+    first = meaning.as_of + 1 - sales.panel.history
+    outliers = sales.outliers & (np.arange(first, meaning.as_of + 1) >= since)
     blanks = unknown & np.isnan(net) & (expected > 0) & ~assembled.silent[:, now]
     selling = panel.can_sell[:, panel.history :]
     return Inspection(
         stores=stores.groupby(meaning.stores_of(panel.series)).sum(),
         trading=np.asarray(panel.can_sell[:, : panel.history][:, -7 * WEEKS :].any(axis=0)),
-        outliers=_found(outliers, panel, meaning.as_of - now, assembled.net),
+        outliers=_found(outliers, sales.panel, first, sales.net),
         blanks=_found(blanks[:, None], panel, meaning.as_of),
         gaps={column: _found(gaps & selling, panel, meaning.as_of + 1) for column, gaps in assembled.filled.items()},
     )
+
+
+def _without_covariates(history: StoredHistory) -> StoredHistory:
+    """A long read for outliers needs none, and they are most of its cost."""
+    return replace(history, meaning=replace(history.meaning, roles=Roles()))
 
 
 def _mean(values: Floats) -> np.typing.NDArray[np.float64]:

@@ -13,7 +13,7 @@ from deepglo.tasks.sources.rows import DATE, DEMAND, ROW
 from deepglo.tasks.store.cell_rows import DELIVERY, QUARANTINED
 from deepglo.tasks.store.grid import date_of, day_of, days_of
 from deepglo.tasks.validation.report import Level, Problem
-from deepglo.tasks.validation.suites import Spec, expect, own_problem, run_suite
+from deepglo.tasks.validation.suites import Spec, expect, own_problem, run_bounds, run_suite
 from deepglo_core.data.cells import GAP, Ints
 from deepglo_core.data.panel import Flags
 
@@ -56,7 +56,7 @@ class Screen:
         dropped, bad = self._set_aside_unreadable(lines, unreadable)
         checks = list(self._checks())
         subject = self._subject(lines)
-        for failure in run_suite(subject[~dropped] if dropped.any() else subject, [check.spec for check in checks]):
+        for failure in run_bounds(subject[~dropped] if dropped.any() else subject, [c.spec for c in checks]):
             check, rows = checks[failure.position], failure.rows
             problems += [self._problem(check, lines, first, count, names) for first, count in _by_file(lines, rows)]
             bad[rows] |= check.effect in ("drop", "unknown", "gap")
@@ -64,7 +64,8 @@ class Screen:
             if check.effect in _STAND_INS:
                 lines.loc[lines.index.isin(rows), check.column] = _STAND_INS[check.effect]
         future = (subject[_DAY] > day_of(self.today)).to_numpy()
-        lines.loc[future, DEMAND] = np.nan
+        if future.any():
+            lines.loc[future, DEMAND] = np.nan
         if self.own:
             problems += self._apply_own(lines, dropped, names)
         return Screened(dropped, bad, problems)
@@ -100,11 +101,11 @@ class Screen:
         sales = self.settings.sales
         days = np.where(lines[DATE].isna(), np.nan, days_of(lines[DATE]))
         roles = filter(None, (DEMAND, sales.price, sales.stockout, sales.open, sales.listed))
-        numbers = {column: lines[column].where(np.isfinite(lines[column])) for column in roles}
+        numbers = {column: _blanked(lines[column], np.isinf(lines[column].to_numpy())) for column in roles}
         ahead = (days > day_of(self.today)) & (days <= day_of(self.today) + 365 * YEARS_AHEAD)
-        future = numbers[DEMAND].where(ahead & (numbers[DEMAND] != 0))
-        keys = {key: lines[key].where(lines[key] != "") for key in sales.keys}
-        return pd.DataFrame({**keys, _DAY: days, _FUTURE: future, **numbers})
+        future = np.where(ahead & (numbers[DEMAND].to_numpy() != 0), numbers[DEMAND], np.nan)
+        keys = {key: _blanked(lines[key], (lines[key] == "").to_numpy()) for key in sales.keys}
+        return pd.DataFrame({**keys, _DAY: days, _FUTURE: future, **numbers}, copy=False)
 
     def _set_aside_unreadable(self, lines: pd.DataFrame, unreadable: pd.DataFrame) -> tuple[Flags, Flags]:
         """A cell that could not be read is unknown, which is not the same as blank."""
@@ -190,6 +191,10 @@ def unreadable_problems(unreadable: pd.DataFrame, names: Mapping[int, str]) -> I
             value=first["value"],
             count=len(faults),
         )
+
+
+def _blanked(values: "pd.Series[float]", blank: Flags) -> "pd.Series[float]":
+    return values.mask(blank) if blank.any() else values
 
 
 def _between(column: str, least: float, most: float | None) -> Spec:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -67,6 +67,28 @@ def run_suite(table: pd.DataFrame, specs: Sequence[Spec]) -> list[Failure]:
         rows = np.array(result.result.get("unexpected_index_list") or [], dtype=np.int64)
         failures.append(Failure(position, rows, str(result.result.get("observed_value", ""))))
     return sorted(failures, key=lambda failure: failure.position)
+
+
+def run_bounds(table: pd.DataFrame, specs: Sequence[Spec]) -> list[Failure]:
+    """As `run_suite`, for expectations that each bound one column or ask whether it is blank.
+
+    What holds of a column's extremes holds of all of it, so only an expectation that fails on those sees every row.
+    """
+    if table.empty:
+        return []
+    extremes = pd.DataFrame({column: _extremes(table[column]) for column in table})
+    positions = [failure.position for failure in run_suite(extremes, specs)]
+    failures = run_suite(table, [specs[position] for position in positions])
+    return [replace(failure, position=positions[failure.position]) for failure in failures]
+
+
+def _extremes(values: "pd.Series[float]") -> list[object]:
+    """The least, the greatest, and a blank if there is one."""
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        codes = values.cat.codes.to_numpy()
+        return values.iloc[[int(codes.argmax()), int(codes.argmax()), int(codes.argmin())]].tolist()
+    numbers = values.to_numpy()
+    return [np.fmin.reduce(numbers), np.fmax.reduce(numbers), numbers.min()]
 
 
 def own_suite(project: Project, name: str) -> list[Spec]:

@@ -1,5 +1,9 @@
 import os
+import signal
 import threading
+import time
+from dataclasses import replace
+from functools import partial
 
 import pandas as pd
 import psutil
@@ -16,22 +20,56 @@ from deepglo_core.settings import ModelSettings
 from tests.publishing import history_of, march, poisson_sales, project_in
 
 
-def test_threads_and_a_scheduler_with_two_workers_give_the_same_forecast(tmp_path):
+@pytest.fixture(scope="module")
+def scheduler():
+    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster:
+        yield cluster
+
+
+def test_a_shared_argument_is_sent_once_and_both_workers_take_part(tmp_path, scheduler):
+    sent = []
+
+    class Shared:
+        def __reduce__(self):
+            sent.append(1)
+            return str, ("shared",)
+
+    def work(shared, item):
+        (tmp_path / f"{os.getpid()}.seen").touch()
+        deadline = time.monotonic() + 60
+        while len(list(tmp_path.glob("*.seen"))) < 2 and time.monotonic() < deadline:
+            time.sleep(0.01)
+        return shared, item
+
+    with open_mapper(project_in(tmp_path, compute={"scheduler": scheduler.scheduler_address})) as mapper:
+        assert mapper(partial(work, Shared()), range(40)) == [("shared", item) for item in range(40)]
+        assert mapper.workers == len(list(tmp_path.glob("*.seen"))) == 2
+    assert len(sent) < 10  # Dask pickles a value a few times over on its way to one worker.
+
+
+def test_threads_and_two_workers_give_the_same_forecast_even_if_a_worker_is_killed(tmp_path, scheduler):
     history = history_of(poisson_sales([f"sku {number}" for number in range(24)]), march(20), partitions=6)
     model = fit_forecaster("deepglo", history, 7, ModelSettings(steps=20, rank=3, width=8), Runtime())
+    killed = tmp_path / "killed"
 
-    def forecast(name, **compute):
+    def die_once(function, item):
+        result = function(item)
+        if item == 3 and not killed.exists() and list(tmp_path.glob("cluster/*/*.arrow")):
+            killed.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return result
+
+    def forecast(name, wrap=lambda function: function, **compute):
         project = project_in(tmp_path, compute=compute)
         with open_runtime(project) as runtime:
-            write_forecast(model, history, project.settings.forecast, runtime, "model", tmp_path / name)
+            wrapped = replace(runtime, map=lambda function, items: runtime.map(wrap(function), items))
+            write_forecast(model, history, project.settings.forecast, wrapped, "model", tmp_path / name)
         return pd.concat(map(pd.read_parquet, sorted((tmp_path / name).iterdir())))
 
     on_one_thread = forecast("one", threads=1)
     pd.testing.assert_frame_equal(forecast("three", threads=3), on_one_thread, check_exact=True)
-    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster:
-        on_workers = forecast("cluster", scheduler=cluster.scheduler_address)
-        assert len(cluster.scheduler.workers) == 2
-        assert cluster.scheduler.n_tasks >= history.partitions
+    on_workers = forecast("cluster", partial(partial, die_once), scheduler=scheduler.scheduler_address)
+    assert killed.exists()
     pd.testing.assert_frame_equal(on_workers, on_one_thread, check_exact=True)
 
 

@@ -1,13 +1,17 @@
+from itertools import product
+
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from deepglo.tasks.compute import open_mapper
 from deepglo.tasks.ingest import take_in
+from deepglo.tasks.ingest.spill_files import SpillFile
 from deepglo.tasks.store import grid, snapshot
 from deepglo_core.data.frames import history_from_frame
-from tests.chain import TODAY, Chain, assert_same, at, sales
+from tests.chain import TODAY, Chain, assert_same, at, day, sales
 
 
 @pytest.mark.parametrize("overlap", ["latest", "sum"])
@@ -53,6 +57,29 @@ def test_a_commit_holds_only_the_cells_that_changed(tmp_path):
     chain.write("all.csv", pd.concat([table, sales(100)])).night()
     layers = (chain.project.store / "commits/000002/sales").iterdir()
     assert sum(pq.read_metadata(layer).num_rows for layer in layers) == 1 + 12
+
+
+def test_a_block_is_one_layer_once_its_last_day_has_come(tmp_path):
+    last = grid.block_span(grid.day_of(day(40)) // grid.BLOCK_DAYS)[1] - grid.day_of(day(0))
+    table = sales(range(last + 1))
+    chain = Chain(tmp_path).write("history.csv", table[at(table, days=range(last))])
+    chain.night()
+    chain.write("last.csv", table[at(table, days=last)]).night()
+    layers = chain.store.snapshot().commit.layers
+    assert {len(numbers) for name, numbers in layers.items() if name.startswith("sales/")} == {1}
+    np.testing.assert_array_equal(chain.panel().demand.sum(axis=0), table.groupby("date")["units"].sum())
+
+
+@pytest.mark.parametrize("partitions", [1, 4, 16])
+def test_a_spill_file_gives_each_partition_its_own_rows(tmp_path, partitions):
+    random = np.random.default_rng(0)
+    ids, days = np.sort(random.integers(2**63, size=40_000)), random.integers(10, size=40_000, dtype=np.int32)
+    rows = pa.table({grid.SERIES: ids, grid.DAY: days})
+    file = SpillFile.write(tmp_path / "spill", rows)
+    assert file.buckets == 4
+    for partition, span in product(range(partitions), [(0, 9), (2, 5)]):
+        wanted = rows.filter(grid.in_partition(partition, partitions) & grid.in_span(span))
+        assert file.read(partition, partitions, span).equals(wanted)
 
 
 def test_many_partitions_on_threads_give_the_panel_that_frames_give(tmp_path, monkeypatch):

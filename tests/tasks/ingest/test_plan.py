@@ -20,7 +20,8 @@ def test_a_plan_that_ends_early_is_filled_and_reported_and_a_promotion_keeps_its
     plan.loc[at(plan, "A", "x", 34), ["price", "promo"]] = [4.0, 1]
     plan.loc[at(plan, "C", "z"), "price"] = np.nan
     gaps = problem(chain.write("plan.csv", plan, ".").night(), "plan_gaps")
-    assert (gaps.column, gaps.count, chain.report.outcome) == ("price", 2 * 11, "pass")
+    assert (gaps.column, gaps.count, chain.report.outcome) == (None, 2 * 11, "pass")
+    assert "`price`" in gaps.message
     assert str(day(35)) in gaps.message
     panel = chain.panel(ahead=10)
     assert panel.numbers["price"][row_of(panel, "A", "x"), 30:].tolist() == [5, 5, 5, 5, 4, 5, 5, 5, 5, 5]
