@@ -16,11 +16,15 @@ def model_names(asked: Iterable[str] | None) -> tuple[str, ...]:
     if asked is None:
         return DEFAULT_MODELS
     names = tuple(dict.fromkeys(name.strip() for name in asked if name.strip()))
-    choices = f"Choose from {', '.join(MODELS)}."
+    if names and set(names) <= set(MODELS):
+        return names
+    from deepglo_core.models import MODEL_NAMES  # Imports torch, which the usual names do without.
+
+    choices = f"Choose from {', '.join(MODEL_NAMES)}."
     if not names:
         raise SettingsError(f"No model was named. {choices}")
     for name in names:
-        if name not in MODELS:
-            nearest = "".join(f" Did you mean {match}?" for match in get_close_matches(name.lower(), MODELS, 1))
+        if name not in MODEL_NAMES:
+            nearest = "".join(f" Did you mean {match}?" for match in get_close_matches(name.lower(), MODEL_NAMES, 1))
             raise SettingsError(f"There is no model named {name!r}.{nearest} {choices}")
     return names

@@ -30,7 +30,7 @@ class PartSummary:
     def of(cls, part: Part) -> "PartSummary":
         panel, recent = part.panel, part.panel.demand[:, -RECENT_DAYS:]
         flags = {
-            "stale_series": part.last_sales != panel.as_of.to_datetime64(),
+            "stale_series": part.last_sales < panel.as_of.to_datetime64(),
             "sellable_series": panel.can_sell[:, panel.history : panel.history + part.settings.horizon].any(1),
         }
         if part.reasons is not None:

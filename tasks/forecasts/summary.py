@@ -16,7 +16,7 @@ class ForecastSummary(BaseModel, frozen=True):
     methods: dict[str, int]
     """How many series each method forecast."""
     stale_series: int
-    """Series whose sales on `as_of` are unknown."""
+    """Series that have a history, and whose sales on `as_of` are unknown."""
     sellable_series: int
     """Series that are open and listed on some day of the horizon."""
     overridden_series: int = 0

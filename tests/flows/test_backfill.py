@@ -59,15 +59,15 @@ def test_a_date_without_a_night_sees_the_sales_as_they_first_arrived(shop):
 
 def test_dates_before_every_model_get_one_of_their_own_and_a_stopped_backfill_resumes(shop, monkeypatch):
     registry = Registry(shop.project)
-    live, real = registry.live_id(), publishing.write_forecast
+    live, real = registry.live_id(), publishing.write_tables
 
-    def stopping(forecaster, history, *rest):
-        if history.as_of.date() == shop.day(-2):
+    def stopping(job, *rest):
+        if job.history.as_of.date() == shop.day(-2):
             raise RuntimeError("stopped")
-        return real(forecaster, history, *rest)
+        return real(job, *rest)
 
     with monkeypatch.context() as patch:
-        patch.setattr(publishing, "write_forecast", stopping)
+        patch.setattr(publishing, "write_tables", stopping)
         with pytest.raises(RuntimeError, match="stopped"):
             backfill(str(shop), shop.day(-3), shop.day(-1))
     done = backfill(str(shop), shop.day(-3), shop.day(-1))
@@ -81,16 +81,16 @@ def test_dates_before_every_model_get_one_of_their_own_and_a_stopped_backfill_re
 
 
 def test_a_night_runs_from_start_to_end_in_the_middle_of_a_backfill(shop, monkeypatch):
-    real = publishing.write_forecast
+    real = publishing.write_tables
 
-    def with_a_night(forecaster, history, *rest):
-        if history.as_of.date() == shop.day(0):
+    def with_a_night(job, *rest):
+        if job.history.as_of.date() == shop.day(0):
             shop.deliver(1)
             pool.submit(nightly, str(shop)).result(timeout=300)
-        return real(forecaster, history, *rest)
+        return real(job, *rest)
 
     night = shop.daily()
-    monkeypatch.setattr(publishing, "write_forecast", with_a_night)
+    monkeypatch.setattr(publishing, "write_tables", with_a_night)
     with ThreadPoolExecutor(1) as pool:
         backfill(str(shop), shop.day(0), shop.day(0))
     assert shop.origins() == {0: ["night", "backfill"], 1: ["night"]}

@@ -49,9 +49,10 @@ def test_each_partition_reads_back_alone_even_beside_empty_ones(tmp_path):
 def test_a_series_that_has_stopped_reporting_shows_its_last_sales_date(tmp_path):
     sales = poisson_sales()
     sales.loc[(sales.sku == "b") & (sales.date > "2025-03-07"), "units"] = np.nan
+    sales = pd.concat([sales, poisson_sales(["new"]).assign(units=np.nan)])
     summary = write(tmp_path, history_of(sales, march(10)))
     last = pd.read_parquet(tmp_path / "daily.parquet").groupby("sku").last_sales_date.first()
-    assert last.to_dict() == {"a": march(10), "b": march(7), "c": march(10)}
+    assert last.to_dict() == {"a": march(10), "b": march(7), "c": march(10), "new": None}
     assert summary.stale_series == 1
 
 
