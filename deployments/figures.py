@@ -1,7 +1,6 @@
 """Tables of figures on a terminal."""
 
 from collections.abc import Sequence
-from itertools import zip_longest
 
 from rich.cells import cell_len
 
@@ -29,6 +28,7 @@ def print_figures(
     """A label, then right-aligned figures. Unlike rich's tables, a narrow terminal never cuts or folds a number."""
     lines = [[printable(cell) for cell in row] for row in (header, *rows, *([total] if total else []))]
     label_width, *widths = (max(map(cell_len, column)) for column in zip(*lines, strict=True))
-    for place, ((label, *figures), remark) in enumerate(zip_longest(lines, ["", *remarks], fillvalue="")):
+    for place, (label, *figures) in enumerate(lines):
+        remark = remarks[place - 1] if 1 <= place <= len(remarks) else ""
         cells = [label + " " * (label_width - cell_len(label)), *map(str.rjust, figures, widths), printable(remark)]
         console.print("  ".join(cells).rstrip(), style=None if 1 <= place <= len(rows) else "bold")

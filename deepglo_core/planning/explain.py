@@ -51,7 +51,7 @@ def explain_series(
 
     def ask(model: Forecaster, without: Collection[str]) -> Units:
         answer = _predict(model, ordinary.without(without), horizon, levels).mean[0]
-        return np.where(np.isfinite(answer), answer, mean)
+        return np.asarray(np.where(np.isfinite(answer), answer, mean))
 
     no_price, no_promotion, no_offer = (ask(shared.without(names), names) for names in (prices, promotions, offer))
     calendar_only = ask(shared.calendar_only(holidays=True), offer)

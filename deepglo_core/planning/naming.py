@@ -20,7 +20,8 @@ def unknown_series(key: Mapping[str, str], series: pd.DataFrame) -> DataError:
     likeness = pd.concat([_likeness(wanted, series) for wanted in (key, swapped)], axis=1).max(axis=1)
     closest = series.loc[likeness[likeness >= likeness.max() - 0.5].nlargest(SUGGESTIONS).index, list(key)]
     lines = [f"\n  {describe(dict(zip(key, row, strict=True)))}" for row in closest.to_numpy()]
-    return DataError(f"No series has {describe(key)}. The nearest are:{''.join(lines)}")
+    these = "The nearest are" if likeness.max() > 0 else "Some that exist are"
+    return DataError(f"No series has {describe(key)}. {these}:{''.join(lines)}")
 
 
 def _likeness(key: Mapping[str, str], series: pd.DataFrame) -> "pd.Series[float]":
@@ -28,6 +29,7 @@ def _likeness(key: Mapping[str, str], series: pd.DataFrame) -> "pd.Series[float]
     total = pd.Series(0.0, series.index)
     for column, value in key.items():
         folded = series[column].str.casefold().str.lstrip("0")
-        near = get_close_matches(value.strip().casefold().lstrip("0"), folded.unique().tolist(), SUGGESTIONS)
+        wanted, names = value.strip().casefold().lstrip("0"), folded.unique().tolist()
+        near = [wanted] if wanted in names else get_close_matches(wanted, names, SUGGESTIONS)
         total += folded.map({name: 1 - place / 10 for place, name in enumerate(near)}).fillna(0)
     return total

@@ -122,8 +122,12 @@ class _Steady(GlobalModel):
 
 def _hold_steady(rolled: Forecaster, season: int) -> Forecaster:
     """A model with no global part comes back as it is."""
+
+    def steady(model: GlobalModel) -> GlobalModel:
+        return _Steady(**vars(model), season=season)
+
     if isinstance(rolled, GlobalModel):
-        return _Steady(**vars(rolled), season=season)
+        return steady(rolled)
     if isinstance(rolled, LocalModel) and rolled.factors:
-        return replace(rolled, factors=_Steady(**vars(rolled.factors), season=season))
+        return replace(rolled, factors=steady(rolled.factors))
     return rolled

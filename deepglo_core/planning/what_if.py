@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from deepglo_core.data.cells import GAP, Cells
 from deepglo_core.data.forecast import Forecast
-from deepglo_core.data.panel import Flags, Floats, Panel
+from deepglo_core.data.panel import Flags, Panel
 from deepglo_core.data.plan import COMPLETE, FROM, TO, lay_out_plan, stack_plans
 from deepglo_core.forecaster import Forecaster
 from deepglo_core.parts.schema import Schema
@@ -35,13 +36,14 @@ def stated(cells: Cells) -> Flags:
 def lay_over(live: pd.DataFrame | None, cells: Cells, series: pd.DataFrame, known: Mapping[str, bool]) -> pd.DataFrame:
     """The live plan, then a row for each stated cell. Narrowest, shortest and last, each wins over any live row."""
     rows, days = np.nonzero(stated(cells))
-    values: dict[str, Floats | pd.Categorical] = {column: v[rows, days] for column, v in cells.values.items()}
+    values: dict[str, Any] = {column: v[rows, days] for column, v in cells.values.items()}
     for column, names in cells.names.items():
         places = cells.values[column][rows, days]
         codes = np.select([places == GAP, np.isnan(places)], [-1, len(names)], places).astype(np.int64)
         values[column] = pd.Categorical.from_codes(codes, pd.Index([*names, ""]))
     scopes = series.drop(columns=list(known), errors="ignore").iloc[rows].reset_index(drop=True)
-    over = scopes.assign(**{FROM: cells.start + days, TO: cells.start + days, COMPLETE: False}, **values)
+    values.update({FROM: cells.start + days, TO: cells.start + days, COMPLETE: False})
+    over = scopes.assign(**values)
     return over if live is None else stack_plans([live, over], known)
 
 
@@ -67,7 +69,8 @@ def unfamiliar_prices(live: Panel, trial: Panel, horizon: int) -> pd.DataFrame:
     far = (planned * FAMILIAR_PRICE_RATIO < lowest[:, None]) | (planned > highest[:, None] * FAMILIAR_PRICE_RATIO)
     far &= (highest > 0)[:, None] & (planned != prices[:, ahead])
     first = np.take_along_axis(planned, far.argmax(1)[:, None], 1)[:, 0]
-    return live.series[list(live.keys)].assign(__price=first, __lowest=lowest, __highest=highest)[far.any(axis=1)]
+    found = live.series[list(live.keys)].assign(__price=first, __lowest=lowest, __highest=highest)
+    return found.iloc[np.flatnonzero(far.any(axis=1))]
 
 
 def unlearnt(forecaster: Forecaster, live: Panel, trial: Panel) -> set[str]:
@@ -81,6 +84,8 @@ def unlearnt(forecaster: Forecaster, live: Panel, trial: Panel) -> set[str]:
         new = values[np.isfinite(values) & (values != live.numbers[name])]
         if len(new) and not scaling.deviation:
             notes.add(f"`{name}` never varied in training, so the model has learnt no effect of it.")
+        elif name == live.price and (new == 0).any():
+            notes.add("The model reads a price of 0 as no change of price, so only revenue shows it.")
         elif name != live.price and ((new < scaling.low) | (new > scaling.high)).any():
             notes.add(f"`{name}` has values far outside those of training, which count as the nearest that it allows.")
     for name, known in schema.labels.items():
@@ -92,13 +97,16 @@ def unlearnt(forecaster: Forecaster, live: Panel, trial: Panel) -> set[str]:
 def side_by_side(live: Forecast, live_panel: Panel, trial: Forecast, trial_panel: Panel) -> pd.DataFrame:
     """One row for each series and date: the trial's forecast, the live mean, and both prices and revenues."""
     table = trial.frame()
-    table.insert(table.columns.get_loc("mean"), "live_mean", live.mean.ravel())  # type: ignore[arg-type]
+    table.insert(list(table.columns).index("mean"), "live_mean", live.mean.ravel())
     ahead = slice(live_panel.history, live_panel.history + len(live.dates))
     if live_panel.price:
         for prefix, panel, forecast in (("live_", live_panel, live), ("", trial_panel, trial)):
             price = panel.numbers[live_panel.price][:, ahead]
             table[f"{prefix}price"] = price.ravel()
-            table[f"{prefix}revenue"] = (np.nan_to_num(price) * forecast.mean).ravel()
+            table[f"{prefix}revenue"] = np.where(forecast.mean > 0, price * forecast.mean, np.float32(0)).ravel()
+        # Counted on one side alone, a first price would look like new revenue.
+        revenues = ["live_revenue", "revenue"]
+        table.loc[table[revenues].isna().any(axis=1), revenues] = np.nan
     return table
 
 

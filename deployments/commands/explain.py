@@ -44,8 +44,10 @@ def _print(found: Explained) -> None:
     console.print(printable(describe(found.series)), style="bold")
     console.print(f"The forecast from {found.as_of} in units, by model {found.model_id} ({found.method}).")
     if found.recent_mean is not None:
-        price = "" if found.usual_price is None else f", and its usual price is {found.usual_price:g}"
-        console.print(f"It sold {units(found.recent_mean)} a selling day in the last {RECENT_DAYS} days{price}.")
+        sold = units(found.recent_mean)
+        console.print(f"It sold {sold} a selling day over the last {RECENT_DAYS} days, any promotions included.")
+    if found.usual_price is not None:
+        console.print(f"Its usual price is {found.usual_price:g}.")
 
     causes = {"shared_pattern": "Shared", "calendar": "Calendar", "price": "Price", "promotion": "Promotion"}
     if any(day.override_reason for day in found.days):

@@ -9,6 +9,7 @@ import typer
 
 from deepglo.deployments.figures import amount, decimals_for, print_figures, printable
 from deepglo.deployments.terminal import HERE, JsonOption, ProjectOption, console, progress_bars
+from deepglo.tasks.reports.wording import number
 
 if TYPE_CHECKING:
     from deepglo.tasks.questions.what_if import Amounts, WhatIf
@@ -46,7 +47,6 @@ def what_if(
 
 
 def _print(found: WhatIf) -> None:
-    from deepglo.tasks.reports.wording import number
     from deepglo_core.planning.naming import describe
 
     covered = "all series" if found.compared_series == found.series else "those"
@@ -54,14 +54,13 @@ def _print(found: WhatIf) -> None:
     header = ["Live units", "What-if", "Change"]
     if found.total.revenue is not None:
         header += ["Live revenue", "What-if", "Change"]
-    decimals = decimals_for(max(max(day.units, day.live_units) for day in found.by_date))
+    unit_decimals = decimals_for(max(max(day.units, day.live_units) for day in found.by_date))
+    money_decimals = decimals_for(max(max(day.revenue or 0, day.live_revenue or 0) for day in found.by_date))
 
     def figures(amounts: Amounts) -> list[str]:
-        cells = []
-        for live, tried in ((amounts.live_units, amounts.units), (amounts.live_revenue, amounts.revenue)):
-            if live is not None and tried is not None:
-                change = number(tried / live - 1, "+z.1%") if live else "new" if tried else ""
-                cells += [amount(live, decimals), amount(tried, decimals), change]
+        cells = _side_by_side(amounts.live_units, amounts.units, unit_decimals)
+        if amounts.live_revenue is not None and amounts.revenue is not None:
+            cells += _side_by_side(amounts.live_revenue, amounts.revenue, money_decimals)
         return cells
 
     console.print()
@@ -69,3 +68,8 @@ def _print(found: WhatIf) -> None:
     print_figures(["Date", *header], dates, total=["Total", *figures(found.total)])
     console.print()
     print_figures(["Most affected", *header], [[describe(one.series), *figures(one)] for one in found.most_affected])
+
+
+def _side_by_side(live: float, tried: float, decimals: int) -> list[str]:
+    change = number(tried / live - 1, "+z.1%") if live else "from 0" if tried else ""
+    return [amount(live, decimals), amount(tried, decimals), change]

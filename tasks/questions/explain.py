@@ -14,8 +14,7 @@ from deepglo.tasks.forecasts.partition import CLOSED, DELISTED, NOT_LAUNCHED
 from deepglo.tasks.forecasts.summary import RECENT_DAYS
 from deepglo.tasks.project import Project
 from deepglo.tasks.questions.replay import Replay
-from deepglo.tasks.store.grid import SERIES, in_partition, series_ids
-from deepglo.tasks.store.partition import FIRST, SERIES_TABLE
+from deepglo.tasks.store.grid import SERIES, series_ids
 from deepglo_core.data.forecast import FALLBACK
 from deepglo_core.data.panel import Panel
 from deepglo_core.planning.explain import PARTS, explain_series
@@ -96,7 +95,7 @@ def explain(project: Project, words: Sequence[str], as_of: dt.date | None = None
         total=Parts.model_validate(numbers.sum().to_dict()),
         days=[
             Day(
-                **numbers.iloc[step].to_dict(),
+                **{part: numbers[part][step] for part in Parts.model_fields},
                 date=days["date"][step].date(),
                 can_sell=own.can_sell[0, own.history + step],
                 plan=_special(found.ordinary, own.history + step),
@@ -123,17 +122,11 @@ def parse_key(words: Sequence[str], keys: Sequence[str]) -> dict[str, str]:
 
 
 def _partition_of(replay: Replay, key: dict[str, str]) -> int:
-    history = replay.history
-    wanted = pd.DataFrame([key], dtype=str).assign(**{SERIES: lambda table: series_ids(table, replay.keys)})
-    partition = int(wanted[SERIES][0]) * history.partitions >> 63
-    for where in (in_partition(partition, history.partitions), None):
-        series = history.snapshot.latest(SERIES_TABLE, SERIES, where)
-        assert series is not None
-        series = series[series[FIRST] <= history.meaning.started_by]
-        if (series[SERIES] == wanted[SERIES][0]).any():
-            return partition
-    assert series is not None
-    raise unknown_series(key, series.sort_values(list(key), ignore_index=True))
+    wanted = int(series_ids(pd.DataFrame([key], dtype=str), replay.keys)[0])
+    partition = wanted * replay.history.partitions >> 63  # Each holds an equal range of the 63-bit ids.
+    if (replay.series(partition)[SERIES] == wanted).any():
+        return partition
+    raise unknown_series(key, replay.series().sort_values(list(key), ignore_index=True))
 
 
 def _special(ordinary: Ordinary, day: int) -> dict[str, float | str]:

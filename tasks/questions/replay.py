@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
 from deepglo.tasks.forecasts.manifest import Manifest
@@ -18,6 +19,9 @@ from deepglo.tasks.models.registry import Registry
 from deepglo.tasks.progress import report_progress
 from deepglo.tasks.project import Project
 from deepglo.tasks.store import SalesStore, StoredHistory
+from deepglo.tasks.store.grid import SERIES, in_partition
+from deepglo.tasks.store.new_items import NEW_TABLE
+from deepglo.tasks.store.partition import FIRST, SERIES_TABLE
 from deepglo_core.errors import DataError
 from deepglo_core.forecaster import Forecaster, Runtime
 from deepglo_core.storage import load_forecaster
@@ -56,6 +60,18 @@ class Replay:
     @property
     def keys(self) -> tuple[str, ...]:
         return self.history.meaning.keys
+
+    def series(self, partition: int | None = None) -> pd.DataFrame:
+        """SERIES, FIRST, the keys and the attributes of the series that were forecast, new items among them."""
+        snapshot, started_by = self.history.snapshot, self.history.meaning.started_by
+        where = pc.scalar(True) if partition is None else in_partition(partition, self.history.partitions)
+        series = snapshot.latest(SERIES_TABLE, SERIES, where)
+        assert series is not None
+        series = series[series[FIRST] <= started_by]
+        new = snapshot.latest(NEW_TABLE, SERIES, where & (pc.field(FIRST) > started_by))
+        if new is not None and snapshot.commit.new_series:
+            series = pd.concat([series, new[series.columns]], ignore_index=True)
+        return series
 
     def model(self) -> Forecaster:
         return load_forecaster(Registry(self.project).folder(self.manifest.model_id))

@@ -50,8 +50,8 @@ def _write_csv(path: Path, schema: pa.Schema, tables: Iterator[pa.Table]) -> Non
     with path.open("wb") as file:
         file.write(codecs.BOM_UTF8)  # Without it, Excel reads the file in a local code page.
         with pyarrow.csv.CSVWriter(file, schema) as writer:
-            for table in tables:
-                writer.write_table(pa.table(list(map(as_spreadsheet_text, table.columns)), schema=schema))
+            for batch in (batch for table in tables for batch in table.to_batches()):
+                writer.write_batch(pa.record_batch(list(map(as_spreadsheet_text, batch.columns)), schema=schema))
 
 
 def _part(folder: Path, partition: int) -> Path:

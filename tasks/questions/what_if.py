@@ -9,14 +9,16 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from pydantic import BaseModel, computed_field
 
 from deepglo.tasks.compute import open_runtime
-from deepglo.tasks.forecasts.partition import Forecasting
+from deepglo.tasks.forecasts.partition import Forecasting, Part
 from deepglo.tasks.progress import report_progress
 from deepglo.tasks.project import Project
 from deepglo.tasks.questions.replay import Replay
-from deepglo.tasks.questions.trial_plan import TrialHistory, read_trial
+from deepglo.tasks.questions.trial_history import TrialHistory
+from deepglo.tasks.questions.trial_plan import read_trial
 from deepglo.tasks.questions.trial_table import require_replaceable, write_part, write_table
 from deepglo.tasks.reports.wording import counted
 from deepglo.tasks.scratch import scratch_folder
@@ -74,8 +76,8 @@ class WhatIf(BaseModel, frozen=True):
 @dataclass(frozen=True)
 class _Changes:
     partition: int
-    ids: Ints
-    """Of its series whose plan is not the live one."""
+    rows: Ints
+    """The places of its series whose plan is not the live one."""
     reaches_shared_pattern: bool
 
 
@@ -87,6 +89,7 @@ class _Compared:
     comparison: Comparison
     overridden: int
     fallbacks: int
+    unpriced: int
     odd_prices: pd.DataFrame
     unlearnt: set[str]
 
@@ -98,7 +101,7 @@ def what_if(project: Project, plan: Path, out: Path | None = None, *, all_series
         require_replaceable(out)
     with scratch_folder(project.state / "cache") as folder, open_runtime(replay.project) as runtime:
         report_progress("Reading the plan")
-        trial, problems = read_trial(replay, plan, folder)
+        trial, notes = read_trial(replay, plan, folder)
         live = replay.rolled(runtime)
         changes = runtime.map(partial(_find_changes, trial, live), range(trial.partitions))
         tried = live
@@ -108,13 +111,13 @@ def what_if(project: Project, plan: Path, out: Path | None = None, *, all_series
 
         report_progress("Forecasting")
         job = _Job(replay, trial, live, tried, runtime.device, all_series, folder if out else None)
-        wanted = [change for change in changes if len(change.ids) or all_series]
+        wanted = [change for change in changes if len(change.rows) or all_series]
         parts = [part for part in runtime.map(job.compare, wanted) if part]
         if out and parts:
             write_table(folder, range(trial.partitions), out)
 
-    changed = sum(len(change.ids) for change in changes)
-    notes = [problem.message for problem in problems] + list(_notes(replay, live, changed, parts))
+    changed = sum(len(change.rows) for change in changes)
+    notes += _notes(replay, live, changed, parts)
     return _answer(replay, changed, parts, notes)
 
 
@@ -140,7 +143,7 @@ class _Job:
         replay, partition = self.replay, changes.partition
         settings, manifest = replay.project.settings.forecast, replay.manifest
         rules = read_overrides(replay.history.snapshot, manifest.as_of)
-        sides = self.trial.both_sides(None if self.all_series else changes.ids)
+        sides = self.trial.both_sides(None if self.all_series else changes.rows)
         live, trial = (
             Forecasting(rolled, history, settings, manifest.model_id, self.device, rules).part(partition)
             for rolled, history in zip((self.live, self.tried), sides, strict=True)
@@ -151,15 +154,20 @@ class _Job:
         table = side_by_side(live.forecast, live.panel, trial.forecast, trial.panel)
         if self.folder:
             write_part(table, self.folder, partition)
-        overridden = [] if trial.reasons is None else pd.notna(trial.reasons).reshape(len(live.panel), -1).any(axis=1)
         return _Compared(
             series=len(live.panel),
             comparison=Comparison.of(table, replay.keys),
-            overridden=int(np.sum(overridden)),
+            overridden=0 if trial.reasons is None else _series_with(pd.notna(trial.reasons), trial),
             fallbacks=int(((trial.model.method == FALLBACK) | (live.model.method == FALLBACK)).sum()),
+            unpriced=_series_with(table["revenue"].isna(), live) if live.panel.price else 0,
             odd_prices=unfamiliar_prices(live.panel, trial.panel, settings.horizon),
             unlearnt=unlearnt(self.live, live.panel, trial.panel),
         )
+
+
+def _series_with(flags: ArrayLike, part: Part) -> int:
+    """How many series are flagged on some date."""
+    return int(np.reshape(np.asarray(flags), part.forecast.mean.shape).any(axis=1).sum())
 
 
 def _notes(replay: Replay, live: Forecaster, changed: int, parts: Sequence[_Compared]) -> Iterator[str]:
@@ -171,8 +179,8 @@ def _notes(replay: Replay, live: Forecaster, changed: int, parts: Sequence[_Comp
     if odd := [part.odd_prices for part in parts if len(part.odd_prices)]:
         *key, price, lowest, highest = odd[0].iloc[0]
         yield (
-            f"{counted(sum(map(len, odd)), 'series has', 'series have')} a price far from any that it has had, so the "
-            f"effect is a guess. {describe(dict(zip(replay.keys, key, strict=True)))} is at {price:g}, "
+            f"For {sum(map(len, odd)):,} series the price is far from all past ones, so its effect is a guess: "
+            f"{describe(dict(zip(replay.keys, key, strict=True)))} is at {price:g}, "
             f"and has been from {lowest:g} to {highest:g}."
         )
     if count := sum(part.overridden for part in parts):
@@ -180,6 +188,8 @@ def _notes(replay: Replay, live: Forecaster, changed: int, parts: Sequence[_Comp
             f"{counted(count, 'series has', 'series have')} overrides, which apply on both sides. "
             "A day that is set to a value does not respond to the plan."
         )
+    if count := sum(part.unpriced for part in parts):
+        yield f"For {count:,} series, revenue leaves out the days that lack a price on either side."
     if count := sum(part.fallbacks for part in parts):
         yield f"{counted(count, 'series has', 'series have')} a fallback forecast, which ignores prices and promotions."
 

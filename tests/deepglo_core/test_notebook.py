@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -7,6 +8,7 @@ import pytest
 
 from deepglo_core import DataError, DeepGLO, ModelError
 from tests.panels import fit, long, numbers, weekly
+from tests.publishing import Spoilt
 
 SALES = long(weekly(8, 90), ids=[*"abcdef", "007", "7"])
 EARLIER = SALES[SALES["date"] <= "2025-06-27"]
@@ -37,6 +39,34 @@ def test_a_loaded_model_predicts_the_same(model, tmp_path):
     pd.testing.assert_frame_equal(DeepGLO.load(tmp_path).predict(), model.predict(), check_exact=True)
 
 
+def test_a_folder_from_a_later_release_or_a_damaged_one_is_named(model, tmp_path):
+    model.save(tmp_path)
+    (tmp_path / "sales.parquet").write_bytes(b"cut short")
+    with pytest.raises(ModelError, match="damaged"):
+        DeepGLO.load(tmp_path)
+    (tmp_path / "columns.json").write_text('{"format_version": 2}')
+    with pytest.raises(ModelError, match="Upgrade deepglo"):
+        DeepGLO.load(tmp_path)
+
+
+def test_lead_times_and_totals_add_up_the_means_and_not_the_quantiles(model):
+    daily = model.predict(quantiles=0.9)
+    lead, totals = model.lead_time([7, 3], quantiles=0.9), model.totals(quantiles=0.9)
+    assert list(lead.columns) == ["id", "as_of", "days", "mean", "p90"]
+    for sums, by in ((lead[lead["days"] == 7], "id"), (totals, "date")):
+        added = daily.groupby(by)[["mean", "p90"]].sum()
+        np.testing.assert_allclose(sums["mean"], added["mean"], rtol=1e-5)
+        assert (sums["p90"].to_numpy() < added["p90"].to_numpy()).all()
+        assert (sums["p90"] > sums["mean"]).all()
+    np.testing.assert_allclose(model.totals("id")["mean"], daily["mean"], rtol=1e-5)
+
+
+def test_a_model_that_fails_most_series_is_refused(model):
+    sales, columns = model.sales.rename(columns={"id": "sku"}), model.columns.model_copy(update={"keys": ("sku",)})
+    with pytest.raises(ModelError, match="impossible or absurd for 6 of 8"):
+        replace(model, forecaster=Spoilt(7, 7, skus=tuple("abcdef")), sales=sales, columns=columns).predict()
+
+
 def test_saving_never_overwrites_the_users_own_sales(model, tmp_path):
     SALES.to_parquet(tmp_path / "sales.parquet")
     with pytest.raises(ModelError, match="another folder"):
@@ -59,6 +89,12 @@ def test_mistakes_are_named(model):
         model.update(SALES.tail(1).assign(demand="x"))
     with pytest.raises(DataError, match="'ID' is not one of"):
         model.predict(pd.DataFrame({"ID": ["a"], "date": ["2025-06-28"]}))
+    with pytest.raises(DataError, match="nearest are:\n  id=007\n  id=7"):
+        model.explain("07")
+    with pytest.raises(DataError, match="whole numbers"):
+        model.lead_time(0)
+    with pytest.raises(DataError, match="'shop' is no key"):
+        model.totals("shop")
     with pytest.raises(ModelError, match="holds no model"):
         DeepGLO.load("nowhere")
 

@@ -1,0 +1,89 @@
+"""A published forecast's history, with a trial's rows winning over the live plan on the days after `as_of`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from deepglo.tasks.store import StoredHistory
+from deepglo.tasks.store.grid import series_ids
+from deepglo.tasks.store.new_items import AnnouncingHistory
+from deepglo.tasks.store.partition import Partition
+from deepglo.tasks.store.snapshot import Snapshot
+from deepglo_core.data.assemble import Assembled, Delivered, assemble
+from deepglo_core.data.cells import Cells, Ints
+from deepglo_core.planning.what_if import lay_over, spell_out, stated
+
+
+@dataclass(frozen=True)
+class TrialHistory(StoredHistory):
+    live: StoredHistory
+    trial: Snapshot | None
+    """None leaves the live plan as it is."""
+    only: Ints | None = None
+    """The places in their partition of the series to read, if not all."""
+
+    @classmethod
+    def over(cls, live: StoredHistory, trial: Snapshot) -> TrialHistory:
+        return cls(live.snapshot, live.meaning, live, trial)
+
+    @property
+    def series_count(self) -> int:
+        return self.live.series_count
+
+    def assemble(self, partition: int, back: int, ahead: int) -> Assembled:
+        return assemble(self._overlaid(partition), self.meaning, back, ahead)
+
+    def last_observed(self, partition: int) -> NDArray[np.datetime64]:
+        return self.live.last_observed(partition)[slice(None) if self.only is None else self.only]
+
+    def named(self, partition: int, ahead: int) -> Ints:
+        """The places of the series that some row of the trial applies to."""
+        cells = self._overlaid(partition).trial_cells(self.meaning.as_of + 1 + ahead)
+        return np.flatnonzero([] if cells is None else stated(cells).any(axis=1))
+
+    def both_sides(self, only: Ints | None) -> tuple[TrialHistory, TrialHistory]:
+        """Some series under the live plan, and under the trial."""
+        return replace(self, trial=None, only=only), replace(self, only=only)
+
+    def _overlaid(self, partition: int) -> _Overlaid:
+        live = self.live.delivered(partition) if isinstance(self.live, AnnouncingHistory) else self._open(partition)
+        rows = np.arange(len(live.series)) if self.only is None else self.only
+        series, first = live.series.iloc[rows].reset_index(drop=True), live.first[rows]
+        ids = series_ids(series, self.meaning.keys)
+        trial = Partition(self.trial, partition, series, ids, first) if self.trial else None
+        return _Overlaid(live, rows, series, first, trial, self.meaning.as_of + 1)
+
+
+@dataclass(frozen=True)
+class _Overlaid:
+    """A `Delivered` of some of the live one's series."""
+
+    live: Delivered
+    rows: Ints
+    series: pd.DataFrame
+    first: Ints
+    trial: Partition | None
+    first_planned: int
+
+    def cells(self, start: int, stop: int, columns: Sequence[str]) -> Cells:
+        cells = self.live.cells(start, stop, columns)
+        return cells if len(self.rows) == cells.shape[0] else cells.window(self.rows, start, stop, columns)
+
+    def plan(self, start: int, stop: int) -> pd.DataFrame | None:
+        live, cells = self.live.plan(start, stop), self.trial_cells(stop)
+        if self.trial is None or cells is None:
+            return live
+        return lay_over(live, cells, self.series, self.trial.snapshot.commit.text)
+
+    def trial_cells(self, stop: int) -> Cells | None:
+        if self.trial is None or stop <= self.first_planned:
+            return None
+        rows = self.trial.plan(self.first_planned, stop)
+        if rows is None or rows.empty:
+            return None
+        return spell_out(rows, self.series, self.trial.snapshot.commit.text, self.first_planned, stop)
