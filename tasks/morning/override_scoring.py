@@ -36,15 +36,19 @@ def _score_night(panel: Panel, night: Aligned, days: slice) -> list[OverrideScor
     sold, mean, model = (values[cells].astype(np.float64) for values in (sales, night.mean, night.model_mean))
     amounts = {"sales": sold, "mean": mean, "model_mean": model}
     misses = {"squared_miss": (mean - sold) ** 2, "model_squared_miss": (model - sold) ** 2}
-    by_reason = pd.DataFrame({"cells": 1, **amounts, **misses}).groupby(codes[cells])
-    steps = pd.Series(cells[1]).groupby(codes[cells]).agg(["min", "max"])
-    dates = panel.dates[days].date
-    return add_up(
-        OverrideScore(
-            reason=clipped(reasons[code]), night=night.edition.as_of, first=dates[first], last=dates[last], **sums
+    table = pd.DataFrame({"cells": 1, **amounts, **misses, "date": panel.dates[days][cells[1]]})
+    by_reason = table.groupby(codes[cells])
+    sums = (
+        by_reason[["cells", *amounts, *misses]]
+        .sum()
+        .assign(
+            reason=lambda sums: [clipped(reasons[code]) for code in sums.index],
+            night=night.edition.as_of,
+            first=by_reason["date"].min().dt.date,
+            last=by_reason["date"].max().dt.date,
         )
-        for (code, first, last), sums in zip(steps.itertuples(), by_reason.sum().to_dict("records"), strict=True)
     )
+    return add_up(map(OverrideScore.model_validate, sums.to_dict("records")))
 
 
 def carry_on(

@@ -63,7 +63,7 @@ def _reviewed(review: Review) -> dict[str, Any]:
         "totals": [charts for _, charts in review.totals],
         "series": [one.chart for one in portraits],
     }
-    causes = [] if review.by_cause is None else zip(CAUSES, *review.by_cause.T, strict=True)
+    causes = zip(CAUSES, *review.by_cause.T, strict=True)
     return {
         "data": _json(data),
         "script": Markup(script),

@@ -36,7 +36,7 @@ def volumes(panel: Panel, tonight: Aligned) -> NDArray[np.float64]:
     """(series,): units a day, sold or forecast, so that a best seller that is forecast to stop still matters."""
     recent = panel.demand[:, -DAYS_BACK:]
     sold = np.nansum(recent, 1, dtype=np.float64) / recent.shape[1]
-    return np.maximum(sold, tonight.mean.mean(1, dtype=np.float64))
+    return np.asarray(np.maximum(sold, tonight.mean.mean(1, dtype=np.float64)))
 
 
 def lead_time_columns(levels: tuple[float, ...]) -> list[str]:
@@ -55,7 +55,7 @@ def portray(panel: Panel, tonight: Aligned, previous: Aligned | None, partition:
     curves = {"sales": shown.demand, "mean": tonight.mean[rows, :ahead]}
     for name, column in edition.band.items():
         curves[name] = tonight.numbers(column)[rows, :ahead]
-    curves["model"] = np.where((codes >= 0).any(1)[:, None], tonight.model_mean[rows, :ahead], np.nan)
+    curves["model"] = np.where((codes >= 0).any(1, keepdims=True), tonight.model_mean[rows, :ahead], np.nan)
     if previous:
         curves["before"] = previous.mean[rows, (edition.as_of - previous.edition.as_of).days :][:, :ahead]
     marks = {"promotion": _promotions(shown), "closed": ~shown.can_sell}

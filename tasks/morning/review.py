@@ -14,7 +14,7 @@ from deepglo.tasks.forecasts.manifest import NIGHT_ORIGINS
 from deepglo.tasks.forecasts.override_scores import OverrideScore
 from deepglo.tasks.forecasts.published import Draft, Published
 from deepglo.tasks.morning.aligned import Aligned, Edition
-from deepglo.tasks.morning.changes import Changes, movement
+from deepglo.tasks.morning.changes import CAUSES, Changes, movement
 from deepglo.tasks.morning.curves import DAYS_BACK
 from deepglo.tasks.morning.earlier import Earlier, find_earlier
 from deepglo.tasks.morning.exceptions import SHOWN_PER_KIND, Exceptions, find_exceptions, largest
@@ -40,7 +40,7 @@ class Review:
     """Of sales, in every chart."""
     accuracy: LiveAccuracy | None
     """None for a backfill."""
-    by_cause: Doubles | None
+    by_cause: Doubles
     exceptions: Exceptions
     portraits: list[Portrait]
     """The series among the exceptions, then the others, each by size."""
@@ -60,7 +60,7 @@ class _Part:
 
     errors: list[Doubles]
     overrides: list[OverrideScore]
-    by_cause: Doubles | None
+    by_cause: Doubles
     exceptions: Exceptions
     portraits: list[Portrait]
     totals: list[Doubles]
@@ -72,7 +72,7 @@ def review_draft(project: Project, draft: Draft, history: History, runtime: Runt
     store = (draft.validation or {}).get("store") or project.settings.sales.store
     parts = runtime.map(partial(_review_part, history, tonight, earlier, levels, store), range(history.partitions))
 
-    by_cause = np.sum([part.by_cause for part in parts], 0) if earlier.previous else None
+    by_cause = np.sum([part.by_cause for part in parts], 0)
     exceptions = Exceptions.of([part.exceptions for part in parts])
     accuracy = _accuracy(project, tonight, earlier, parts, by_cause) if draft.origin in NIGHT_ORIGINS else None
     totals = [(level, level.charts(np.sum([part.totals[i] for part in parts], 0))) for i, level in enumerate(levels)]
@@ -100,7 +100,7 @@ def _review_part(
     return _Part(
         errors=[error_sums(panel, tables[one]) for one in earlier.scored],
         overrides=score_overrides(panel, [tables[one] for one in earlier.last_nights]),
-        by_cause=changes.by_cause() if changes else None,
+        by_cause=changes.by_cause() if changes else np.zeros((len(CAUSES), 4)),
         exceptions=exceptions,
         portraits=portray(panel, tonight, previous, partition, rows),
         totals=[level.sums(panel, changes) for level in levels],
@@ -123,7 +123,7 @@ def _portraits(parts: Sequence[_Part], exceptions: Exceptions) -> list[Portrait]
 
 
 def _accuracy(
-    project: Project, tonight: Edition, earlier: Earlier, parts: Sequence[_Part], by_cause: Doubles | None
+    project: Project, tonight: Edition, earlier: Earlier, parts: Sequence[_Part], by_cause: Doubles
 ) -> LiveAccuracy:
     before = newest_accuracy(project, before=tonight.as_of)
     sums = np.sum([part.errors for part in parts], 0)
@@ -131,7 +131,7 @@ def _accuracy(
         as_of=tonight.as_of,
         horizon=tonight.horizon,
         scores=tuple(live_score(edition, tonight, sums[i]) for i, edition in enumerate(earlier.scored)),
-        movement=movement(earlier.previous, by_cause) if earlier.previous and by_cause is not None else None,
+        movement=movement(earlier.previous, by_cause) if earlier.previous else None,
         override_ledger=carry_on(
             before.override_ledger if before else (),
             [score for part in parts for score in part.overrides],

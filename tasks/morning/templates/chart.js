@@ -43,6 +43,7 @@ function axes(chart, width, height) {
 
 function drawing(chart, { days, dayWidth, grid, x, y }) {
   const path = (name, steps) => shape("path", { class: name, d: steps.join("") });
+  const label = (text, x, y, anchor) => shape("text", { x, y, "text-anchor": anchor }, text);
   const point = (curve, day) => `${x(day)},${y(valueOf(chart, curve, day) ?? 0)}`;
   const known = (curve) => days.filter((day) => valueOf(chart, curve, day) !== null);
   const marked = (mark) => (chart[mark] ?? []).filter((day) => day >= days[0]);
@@ -54,15 +55,16 @@ function drawing(chart, { days, dayWidth, grid, x, y }) {
   const line = (curve) =>
     path(curve, known(curve).map((day, place, all) =>
       all[place - 1] === day - 1 ? `L${point(curve, day)}` : `M${point(curve, day)}h0`));
-  const outline = [...known("high").map((day) => point("high", day)), ...known("low").reverse().map((day) => point("low", day))];
+  const edge = (curve) => known(curve).map((day) => point(curve, day));
+  const outline = [...edge("high"), ...edge("low").reverse()];
   const weeksApart = Math.ceil(60 / (7 * dayWidth));
   const labelled = days.filter((day) => (day - PAST) % (7 * weeksApart) === 0 && x(day) < x(days.at(-1)) - 12);
   return [
     shade("closed"),
     shade("promotion"),
     path("grid", grid.map((value) => `M${MARGIN.left},${y(value)}H${x(days.at(-1) + 0.5)}`)),
-    ...grid.map((value) => shape("text", { x: MARGIN.left - 6, y: y(value) + 4, "text-anchor": "end" }, compact.format(value))),
-    ...labelled.map((day) => shape("text", { x: x(day), y: floor + 16, "text-anchor": "middle" }, dayAndMonth.format(dateOf(day)))),
+    ...grid.map((value) => label(compact.format(value), MARGIN.left - 6, y(value) + 4, "end")),
+    ...labelled.map((day) => label(dayAndMonth.format(dateOf(day)), x(day), floor + 16, "middle")),
     path("today", [`M${x(PAST - 0.5)},${floor}V${ceiling}`]),
     path("band", outline.map((corner, place) => (place ? "L" : "M") + corner)),
     ...["sales", "model", "mean", "before"].map(line),
@@ -79,7 +81,10 @@ function describeDay(chart, day) {
   if (valueOf(chart, "low", day) !== null) {
     lines.push(`${BAND}: ${units(valueOf(chart, "low", day))} to ${units(valueOf(chart, "high", day))}`);
   }
-  return [...lines, ...Object.keys(MARKS).filter((mark) => chart[mark]?.includes(day)).map((mark) => MARKS[mark])].join("\n");
+  for (const [mark, label] of Object.entries(MARKS)) {
+    if (chart[mark]?.includes(day)) lines.push(label);
+  }
+  return lines.join("\n");
 }
 
 /** It is drawn once it has a width, and again when that changes, so that its text is never scaled. */
@@ -126,7 +131,9 @@ function plot(chart, height) {
 
 function legend(chart) {
   const { sales, mean, ...others } = CURVES;
-  const shown = Object.entries({ sales, mean, low: `${BAND} range`, ...others, ...MARKS }).filter(([name]) => chart[name]?.length);
+  const shown = Object.entries({ sales, mean, low: `${BAND} range`, ...others, ...MARKS })
+    .filter(([name]) => chart[name]?.length)
+    .map(([name, label]) => element("span", { class: name }, label));
   const cut = chart.mean.length < data.horizon && `First ${chart.mean.length} of ${data.horizon} days`;
-  return element("div", { class: "legend" }, ...shown.map(([name, label]) => element("span", { class: name }, label)), cut);
+  return element("div", { class: "legend" }, ...shown, cut);
 }

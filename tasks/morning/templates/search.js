@@ -1,7 +1,10 @@
 // The search over the series that the page holds, and the one that is chosen.
 
 const MOST_RESULTS = 50;
-const [search, results, matches, portrait] = ["search", "results", "matches", "portrait"].map((id) => document.getElementById(id));
+const search = document.getElementById("search");
+const results = document.getElementById("results");
+const matches = document.getElementById("matches");
+const portrait = document.getElementById("portrait");
 const plain = (text) => text.normalize("NFKD").replace(/[\u0300-\u036f]/g, "").toLowerCase();
 const searchable = data.series.map(({ name, about, reasons }, place) => ({
   place,
@@ -11,15 +14,18 @@ let listed = [];
 let chosen;
 
 function leadTimeTable(series) {
-  const cells = (tag, texts) => element("tr", {}, ...texts.map((text, column) => element(column ? tag : "th", {}, text)));
+  const cells = (tag, texts) =>
+    element("tr", {}, ...texts.map((text, column) => element(column ? tag : "th", {}, text)));
   const header = cells("th", ["Lead time", ...data.leadTimeColumns]);
   const rows = series.leadTimes.map(([days, ...values]) => cells("td", [counted(days, "day"), ...values.map(units)]));
-  return element("div", { class: "scroll" }, element("table", {}, element("thead", {}, header), element("tbody", {}, ...rows)));
+  const table = element("table", {}, element("thead", {}, header), element("tbody", {}, ...rows));
+  return element("div", { class: "scroll" }, table);
 }
 
 function choose(place) {
   const series = data.series[place];
-  const facts = [series.about, `${units(series.total)} over ${counted(data.horizon, "day")}`, `method ${series.method}`];
+  const total = `${units(series.total)} over ${counted(data.horizon, "day")}`;
+  const facts = [series.about, total, `method ${series.method}`];
   portrait.replaceChildren();
   filled(portrait, {}, [
     element("h3", {}, series.name),
@@ -36,7 +42,8 @@ function choose(place) {
 
 function result(place) {
   const { name, total } = data.series[place];
-  const option = element("li", { id: `result-${place}`, role: "option" }, element("span", {}, name), element("small", {}, units(total)));
+  const option = element("li", { id: `result-${place}`, role: "option" });
+  option.append(element("span", {}, name), element("small", {}, units(total)));
   option.addEventListener("click", () => choose(place));
   return option;
 }
@@ -46,11 +53,12 @@ function find() {
   const words = plain(search.value).split(/\s+/).filter(Boolean);
   const wholeWords = ({ text }) => words.filter((word) => text.includes(` ${word} `)).length;
   const found = searchable.filter(({ text }) => words.every((word) => text.includes(word)));
-  listed = found.sort((one, other) => wholeWords(other) - wholeWords(one)).slice(0, MOST_RESULTS).map(({ place }) => place);
+  found.sort((one, other) => wholeWords(other) - wholeWords(one));
+  listed = found.slice(0, MOST_RESULTS).map(({ place }) => place);
   results.replaceChildren(...listed.map(result));
   results.scrollTop = 0;
   const shown = found.length > listed.length ? `The first ${listed.length} of ` : "";
-  matches.textContent = found.length ? `${shown}${whole.format(found.length)} series` : "No series on this page matches.";
+  matches.textContent = found.length ? `${shown}${whole.format(found.length)} series` : "No match on this page.";
   portrait.hidden = !found.length;
   if (found.length) choose(listed[0]);
 }

@@ -2,14 +2,17 @@ from datetime import date
 
 import pandas as pd
 import pytest
+from typer.testing import CliRunner
 
+from deepglo.deployments.cli import app
 from deepglo.tasks.forecasts.override_scores import MOST_REASONS, OTHER_REASONS, OverrideScore, add_up
 from deepglo.tasks.morning.override_scoring import carry_on
+from deepglo.tasks.project import Project
 from tests.publishing import march, poisson_sales, project_in
 from tests.tasks.morning.support import night, stored_night
 
 
-def test_each_overridden_day_counts_once_and_is_remembered_and_is_no_drift(tmp_path):
+def test_each_overridden_day_counts_once_and_is_remembered_and_is_no_drift(tmp_path, monkeypatch):
     project, sales = project_in(tmp_path, overrides={"source": "overrides.csv"}), poisson_sales().assign(units=20.0)
     sales.loc[(sales.sku == "a") & sales.date.between("2025-03-02", "2025-03-03"), "units"] = 30
     overrides = pd.DataFrame(
@@ -31,6 +34,10 @@ def test_each_overridden_day_counts_once_and_is_remembered_and_is_no_drift(tmp_p
     assert (fair.sales, fair.mean, fair.model_mean, fair.miss, fair.model_miss) == (60, 60, 40, 0, 10)
     assert (hunch.reason, hunch.cells, hunch.miss, hunch.outcome) == ("Hunch", 2, 80, "hurt")
     assert carry_on(found.override_ledger, [], [], date(2025, 7, 1)) == ()
+
+    monkeypatch.setattr(Project, "open", lambda _: project)
+    status = CliRunner().invoke(app, ["status"], catch_exceptions=False).output
+    assert ["Fair", "2025-03-03", "0", "10", "helped"] in [line.split() for line in status.splitlines()]
 
 
 def test_countless_reasons_stay_a_short_list_that_adds_up():
