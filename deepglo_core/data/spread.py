@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from deepglo_core.data.panel import Flags, Floats
 
-USUAL_PERSISTENCE = (0.08, 0.15, 1.0, 0.0)
+USUAL_PERSISTENCE = (0.08, 0.15, 1.0, 0.0, 0.0)
 USUAL_SHARED_ERROR = 0.1
 
 
@@ -40,7 +40,7 @@ class Spread:
     deviation: Floats
     """(series, horizon): the standard deviation of each day's demand, in units."""
     persistence: Floats
-    """(series, 4): the correlation of any two days, more of it for near days, and two terms of a sum's skew."""
+    """(series, 5): the correlation of any two days, more of it for near days, then three terms of a sum's shape."""
     whole: Flags
     """(series,): sold in whole units."""
     shared: SharedErrors = field(default_factory=SharedErrors)
@@ -53,7 +53,7 @@ class Spread:
 
     def independent(self) -> Spread:
         """The same, as if one day's error said nothing of another's. Backtests score this shortcut."""
-        return replace(self, persistence=self.persistence * np.array([0, 0, 1, 1], np.float32))
+        return replace(self, persistence=self.persistence * np.array([0, 0, 1, 1, 0], np.float32))
 
     def with_rows(self, rows: NDArray[np.integer], other: Spread) -> Spread:
         """A copy in which `other` stands in for some series."""

@@ -26,6 +26,12 @@ def solve_ridge(gram: Tensor, moment: Tensor, penalty: Tensor | float, prior: Te
     return solution[..., 0]
 
 
+def solve_firm_ridge(gram: Tensor, moment: Tensor, penalty: Tensor) -> Tensor:
+    """In half the time, by Cholesky, where `penalty` (fits, 1) is far above the rounding in `gram`. Overwrites it."""
+    gram.diagonal(dim1=-2, dim2=-1).add_(penalty)
+    return torch.cholesky_solve(moment[..., None], torch.linalg.cholesky_ex(gram.mT).L)[..., 0]
+
+
 def solve_shared_ridge(gram: Tensor, moment: Tensor, penalty: Tensor) -> Tensor:
     """For fits that have one Gram matrix between them, and each its own `penalty` (fits, 1)."""
     values, axes = (part.to(moment.dtype) for part in torch.linalg.eigh(gram.double()))

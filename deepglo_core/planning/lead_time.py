@@ -12,6 +12,7 @@ from deepglo_core.data.forecast import Forecast
 from deepglo_core.data.panel import Floats
 from deepglo_core.planning.moments import gamma_skew, skewed_quantiles
 
+P90 = 1.2816
 FADE = 0.75
 """What is left, after each further day, of the correlation that near days have."""
 
@@ -32,7 +33,7 @@ def running_demand(forecast: Forecast, days: int) -> RunningDemand:
     mean, deviation = torch.tensor(forecast.mean[:, :days]), torch.tensor(spread.deviation[:, :days])
     size = torch.maximum(mean, deviation).amax(1, keepdim=True).clamp(min=1e-30)  # so that no square overflows
     quantiles = running_quantiles(mean / size, deviation / size, torch.tensor(spread.persistence), forecast.levels)
-    quantiles *= size[..., None]
+    quantiles = torch.from_numpy(np.sort(quantiles.numpy())) * size[..., None]
     quantiles = quantiles.round().where(torch.tensor(spread.whole)[:, None, None], quantiles).maximum(daily)
     first_selling = ((mean > 0).cumsum(1) <= 1)[..., None]
     quantiles = daily.where(first_selling, quantiles).numpy()
@@ -41,10 +42,13 @@ def running_demand(forecast: Forecast, days: int) -> RunningDemand:
 
 def running_quantiles(mean: Tensor, deviation: Tensor, persistence: Tensor, levels: Sequence[float]) -> Tensor:
     """(series, days, levels), from each day's `mean` and `deviation` (series, days)."""
-    lasting, passing, tail, lean = persistence.split(1, 1)
+    lasting, passing, tail, lean, peak = persistence.split(1, 1)
     day = torch.arange(mean.shape[1], device=mean.device)
     nearness = (FADE ** (day - day[:, None] - 1).clamp(0, 64)).triu(1)
     with_earlier = lasting * (deviation.cumsum(1) - deviation) + passing * (deviation @ nearness)
     total, variance = mean.cumsum(1), (deviation * (deviation + 2 * with_earlier)).cumsum(1)
     spread = (variance + 1e-20).sqrt() * (total > 0)
-    return skewed_quantiles(total, spread, tail * gamma_skew(total, spread).clamp(max=100) + lean, levels)
+    quantiles = skewed_quantiles(total, spread, tail * gamma_skew(total, spread).clamp(max=100) + lean, levels)
+    # Most weeks are ordinary and a few are far out: `peak` narrows the middle and lengthens the tails.
+    normal = torch.special.ndtri(mean.new_tensor(levels))
+    return torch.addcmul(quantiles, (spread * peak)[..., None], normal * (normal.abs() - P90))

@@ -11,8 +11,8 @@ from deepglo_core.data.spread import SharedError, SharedErrors
 from deepglo_core.planning.totals import group_codes
 
 FEWEST_PAIRS, MOST_COLUMNS = 100, 10
-ORDINARY_DATES = 0.95
-"""No date counts for more than this quantile of them: a band is for ordinary days, and one Christmas would set it."""
+ONE_SIGMA = 0.683
+"""The quantile of squared normal errors that equals their mean. Unlike the mean, one Christmas does not set it."""
 
 
 def measure_shared_errors(table: pd.DataFrame, mean: Tensor, error: Tensor) -> SharedErrors:
@@ -43,13 +43,12 @@ def measure_shared_errors(table: pd.DataFrame, mean: Tensor, error: Tensor) -> S
 
 def _sizes(errors: Tensor, means: Tensor) -> tuple[float, float] | None:
     """The shared error on the first day and the last, from sums over pairs of series (origins, days)."""
-    counted = means > 0.05 * means.mean()
-    if not counted.any():
+    by_day = (errors / means).where(means > 0.05 * means.mean(), torch.nan).nanquantile(ONE_SIGMA, 0)
+    if by_day.isnan().all():
         return None
-    variance = (errors / means)[counted]
-    variance = variance.clamp(*variance.quantile(variance.new_tensor([1 - ORDINARY_DATES, ORDINARY_DATES])))
-    along = torch.linspace(0, 1, errors.shape[1]).sqrt().expand_as(errors)[counted]
+    sizes, along = by_day.clamp(min=0).sqrt(), torch.linspace(0, 1, len(by_day)).sqrt()
+    sizes, along = sizes[by_day.isfinite()], along[by_day.isfinite()]
     centred = along - along.mean()
-    slope = ((centred * variance).sum() / (centred.square().sum() + 1e-9)).clamp(min=0)
-    first = (variance.mean() - slope * along.mean()).maximum(variance.mean() / 4).clamp(min=0)
-    return float(first.sqrt()), float((first + slope).sqrt())
+    slope = ((centred * sizes).sum() / (centred.square().sum() + 1e-9)).clamp(min=0)
+    first = (sizes.mean() - slope * along.mean()).maximum(sizes.mean() / 2)
+    return float(first), float(first + slope)

@@ -37,7 +37,7 @@ class Inputs:
     nearness: Tensor
     """(series, steps): 1 for the first day, falling towards 0."""
     labels: Tensor
-    """(series, steps, codes)"""
+    """(series, steps, codes). Where a whole block has the same, as with holidays, one row stands for all."""
     scale: Tensor
     """(series,), in units."""
     unit: Tensor
@@ -125,7 +125,7 @@ class Features:
         columns = [
             planned / spread[:, None],
             planned - window.usual_known,
-            planned - window.known_over(window.fading(4)),
+            planned - window.latest_known,
             day_before - planned,
             day_after - planned,
         ]
@@ -140,7 +140,8 @@ class Features:
 
     def _labels(self, window: Window, steps: Tensor) -> Tensor:
         """Places in one list of every label: on the day, the day before and the day after. 0 is none."""
-        codes = window.ahead(self.series.labels, steps + steps.new_tensor([[0], [-1], [1]])).long()
+        codes = window.ahead(self.series.labels, steps + steps.new_tensor([[0], [-1], [1]]))
+        codes = (codes[:1] if window.rows is None and (codes == codes[:1]).all() else codes).long()
         counts = steps.new_tensor([0, *map(len, self.schema.labels.values())]).cumsum(0)
         offsets = counts[:-1, None] + counts[-1] * torch.arange(3, device=steps.device)
         return (codes + offsets[..., None]).where(codes > 0, 0).flatten(1, 2).mT.contiguous()

@@ -5,8 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
-from operator import add
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -22,26 +21,18 @@ from deepglo_core.parts.calendar import calendar_features
 from deepglo_core.parts.rolling import add_up, days_since, require_rolled
 from deepglo_core.parts.schema import Schema
 from deepglo_core.retail.ensemble import Calibration, Ensemble
-from deepglo_core.retail.factors import Factors, FactorSums
+from deepglo_core.retail.factors import Factors
 from deepglo_core.retail.features import Features
 from deepglo_core.retail.network import HybridNetwork, Sizes
 from deepglo_core.retail.persistence import Persistence, traits
 from deepglo_core.retail.profile import Profile
 from deepglo_core.retail.quantiles import deviation_of, read_off
-from deepglo_core.retail.series import PLAN_MARGIN, Sales, Series, in_blocks, lifting_days, warm_up_days
-from deepglo_core.retail.siblings import GroupSignals, GroupSums
-from deepglo_core.retail.window import LOOKBACK, long_days
+from deepglo_core.retail.series import PLAN_MARGIN, Series, in_blocks, lifting_days
+from deepglo_core.retail.shared_sums import SharedSums
+from deepglo_core.retail.siblings import GroupSignals
+from deepglo_core.retail.window import long_days
 
 SHORT_HISTORY = 14
-
-
-@dataclass(frozen=True)
-class SharedSums:
-    groups: GroupSums
-    factors: FactorSums | None
-
-    def __add__(self, other: SharedSums) -> SharedSums:
-        return SharedSums(self.groups + other.groups, self.factors and other.factors and self.factors + other.factors)
 
 
 @dataclass(frozen=True)
@@ -72,25 +63,9 @@ class Hybrid:
 
     def roll(self, history: History, runtime: Runtime) -> Hybrid:
         days_since(self.trained_through, history)
-        sums = add_up(partial(self._partition_sums, history), history, runtime)
+        sums = add_up(partial(SharedSums.of, history, self.schema, self.profile, self.factors), history, runtime)
         factors = self.factors.rolled(history, sums.factors) if self.factors and sums.factors else None
         return replace(self, factors=factors, rolled_to=history.as_of, signals=sums.groups.signals())
-
-    def _partition_sums(self, history: History, partition: int) -> SharedSums:
-        days = self.factors.days_to_roll(history) if self.factors else 0
-        panel = history.read(partition, max(days, LOOKBACK) + warm_up_days(self.schema), self.days_ahead)
-        self.schema.require_fit(panel)
-        blocks = [(block, part, Sales.of(part, self.schema)) for block, part in in_blocks(panel)]
-        groupings, unit = self.profile.groupings, self.profile.unit
-        groups = GroupSums.of(panel.series, (sales for *_, sales in blocks), groupings, unit, LOOKBACK)
-        if not self.factors:
-            return SharedSums(groups, None)
-        reference = self.factors.reference
-        places = reference.places(panel)
-        # With a sample of a large panel as the reference, most blocks hold none of it.
-        wanted = [(part, sales, places[block]) for block, part, sales in blocks if (places[block] >= 0).any()]
-        wanted = wanted or [(panel.take(slice(0)), Sales.of(panel.take(slice(0)), self.schema), places[:0])]
-        return SharedSums(groups, reduce(add, (reference.sums(*one, self.schema, days) for one in wanted)))
 
     @torch.inference_mode()
     def predict(self, panel: Panel, horizon: int, levels: Sequence[float], device: str = "cpu") -> Forecast:
@@ -101,9 +76,7 @@ class Hybrid:
         mean = np.empty((len(panel), horizon), np.float32)
         quantiles = np.empty((len(panel), horizon, len(levels)), np.float32)
         observed = np.empty(len(panel))
-        spread = Spread(
-            np.empty_like(mean), np.empty((len(panel), 4), np.float32), np.empty(len(panel), bool), self.shared_errors
-        )
+        spread = replace(Spread.usual(np.zeros_like(mean)), shared=self.shared_errors)
         ensemble, persistence = (_on(device, network) for network in (self.ensemble, self.persistence))
         siblings, attributes = self.signals.of(panel.series, device), self.profile.attribute_codes(panel.series)
         calendar = calendar_features(panel.dates, self.schema.step, self.schema.history).to(device)
@@ -114,13 +87,11 @@ class Hybrid:
             features = Features(series, own_siblings, codes, self.schema, self.profile, self.horizon, calendar)
             inputs = features.at(panel.history, None, torch.arange(horizon, device=device), view)
             outputs = ensemble(inputs)
-            units = read_off(outputs.quantiles, inputs.scale.new_tensor(levels)) * inputs.scale[:, None, None]
-            quantiles[block] = units.round().where(inputs.unit[:, None, None] > 0, units).cpu()
-            mean[block] = (outputs.mean * inputs.scale[:, None]).cpu()
-            width, terms = persistence(traits(inputs))
-            spread.deviation[block] = (
-                deviation_of(outputs, inputs.unit[:, None]) * width * inputs.scale[:, None]
-            ).cpu()
+            scale, unit, (width, terms) = inputs.scale[:, None], inputs.unit[:, None], persistence(traits(inputs))
+            units = read_off(outputs.quantiles, scale.new_tensor(levels)).mul_(scale[..., None])
+            quantiles[block] = (units.round_() if unit.all() else units.round().where(unit[..., None] > 0, units)).cpu()
+            mean[block] = (outputs.mean * scale).cpu()
+            spread.deviation[block] = (deviation_of(outputs, unit) * width * scale).cpu()
             spread.persistence[block], spread.whole[block] = terms.cpu(), (inputs.unit > 0).cpu()
             observed[block] = inputs.observed.cpu()
         method = np.select([observed == 0, observed < SHORT_HISTORY], ["no_history", "short_history"], self.name)

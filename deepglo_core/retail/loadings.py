@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from deepglo_core.parts.dense import project
-from deepglo_core.parts.ridge import normal_equations, solve_ridge, solve_shared_ridge
+from deepglo_core.parts.ridge import normal_equations, solve_firm_ridge, solve_ridge, solve_shared_ridge
 
 LOADING_DAYS, HALF_LIFE = 364, 300
 OFFSET_SIZE = 0.03
@@ -70,7 +70,7 @@ def _solve_loadings(weights: Tensor, design: Tensor, targets: Tensor) -> Tensor:
     solution = solve_shared_ridge((design.T * usual) @ design, project(targets, design.T * usual), noise)
     gappy = ((usual - weights).amax(1) > 0).nonzero()[:, 0]
     own = normal_equations(weights.index_select(0, gappy), design, targets.index_select(0, gappy))
-    return solution.index_copy_(0, gappy, solve_ridge(*own, noise[gappy]))
+    return solution.index_copy_(0, gappy, solve_firm_ridge(*own, noise[gappy]))
 
 
 def follow_plan(unexplained: Tensor, weights: Tensor, known: Tensor) -> Tensor:

@@ -77,7 +77,7 @@ class HybridNetwork(nn.Module):
         self.labels = nn.EmbeddingBag(sizes.label_values + 1, width, mode="sum", padding_idx=0)
         self.hidden = Dense(width, width)
         self.level_weights = Dense(2 * width, 2 * sizes.levels)
-        self.head = Dense(width, 4 + sizes.guesses + len(LEVELS))
+        self.head = nn.Linear(width, 4 + sizes.guesses + len(LEVELS))
         for module in (self.attributes, self.labels, self.level_weights, self.head):
             for parameter in module.parameters():
                 nn.init.zeros_(parameter)
@@ -96,7 +96,8 @@ class HybridNetwork(nn.Module):
         # What follows is exponentiated, so it keeps full precision, as a forecast does throughout.
         summary, day = summary.float(), day.float()
         # With the outputs first, each is one stretch of memory.
-        head = self.head(day).permute(2, 0, 1).contiguous() / 2
+        head = torch.addmm(self.head.bias[:, None], self.head.weight, day.flatten(0, 1).T, beta=0.5, alpha=0.5)
+        head = head.view(-1, *day.shape[:2])
         (offset, fading, skew, spread, median), weights, gaps = head.split([5, self.sizes.guesses, len(LEVELS) - 1])
 
         # The level is weighed twice: once for the whole horizon, and once for an effect that fades along it.
@@ -115,7 +116,7 @@ class HybridNetwork(nn.Module):
         gain, shift, bias = self.modulation(summary)[:, None].chunk(3, -1)
         day = self.future(inputs.future)
         if inputs.labels.numel():
-            day += self.labels(inputs.labels.flatten(0, 1)).view_as(day)
+            day += self.labels(inputs.labels.flatten(0, 1)).view(-1, *day.shape[1:])
         day = torch.addcmul(shift, day, 1 + gain).relu_()
         decoded: Tensor = day + self.hidden(day).add_(bias).relu_()
         return decoded

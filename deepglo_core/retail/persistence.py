@@ -8,10 +8,9 @@ from torch import Tensor, nn
 from deepglo_core.parts.losses import masked_mean, pinball
 from deepglo_core.planning.lead_time import running_quantiles
 from deepglo_core.retail.features import Inputs
-from deepglo_core.retail.network import LEVELS
 
 WIDTH, BATCH, LEARNING_RATE = 32, 384, 1e-2
-SCORED = LEVELS[2::2]
+SCORED = (0.05, 0.2, 0.4, 0.6, 0.8, 0.9, 0.99)
 
 
 def traits(inputs: Inputs) -> Tensor:
@@ -24,15 +23,16 @@ class Persistence(nn.Module):
 
     def __init__(self, features: int) -> None:
         super().__init__()
-        self.hidden, self.head = nn.Linear(features, WIDTH), nn.Linear(WIDTH, 5)
+        self.hidden, self.head = nn.Linear(features, WIDTH), nn.Linear(WIDTH, 6)
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
 
     def forward(self, traits: Tensor) -> tuple[Tensor, Tensor]:
-        """A factor on each day's deviation (series, 1), and `Spread.persistence` (series, 4)."""
-        width, lasting, passing, tail, lean = self.head(self.hidden(traits).tanh()).unbind(1)
+        """A factor on each day's deviation (series, 1), and `Spread.persistence` (series, 5)."""
+        width, lasting, passing, tail, lean, peak = self.head(self.hidden(traits).tanh()).unbind(1)
         lasting = (lasting - 2.5).sigmoid()
         terms = [lasting, (1 - lasting) * (passing - 1.7).sigmoid(), 1 + 0.6 * tail.tanh(), 1.2 * lean.tanh()]
+        terms.append(0.6 * (peak - 1).sigmoid() - 0.1)
         return (0.5 * width.tanh()).exp()[:, None], torch.stack(terms, 1)
 
 

@@ -12,7 +12,8 @@ def read_off(quantiles: Tensor, levels: Tensor) -> Tensor:
     upper = torch.searchsorted(knots, wanted.contiguous()).clamp(1, len(LEVELS) - 1)
     share = (wanted - knots[upper - 1]) / (knots[upper] - knots[upper - 1])
     columns = torch.arange(len(LEVELS), device=quantiles.device)[:, None]
-    return quantiles @ ((columns == upper - 1) * (1 - share) + (columns == upper) * share)
+    weights = (columns == upper - 1) * (1 - share) + (columns == upper) * share
+    return (quantiles.movedim(-1, 0).flatten(1).T @ weights).view(*quantiles.shape[:-1], -1)
 
 
 def deviation_of(outputs: Outputs, unit: Tensor) -> Tensor:

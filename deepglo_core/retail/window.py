@@ -50,7 +50,7 @@ class Window:
         self.observed = recorded.sum(1, keepdim=True)
         # Zeros before the first sale say that the item was not yet on the shelf.
         self.seen = sales.cumsum(1).sign_().mul_(recorded)
-        self.recent = self.fading(SCALE_DECAY_DAYS)
+        self.recent = self._fading(SCALE_DECAY_DAYS)
 
         end = siblings.signals.shape[-1] - (series.history - origin)
         signals, groups = siblings.signals[:, :, max(0, end - LOOKBACK) : end], self.own(siblings.groups)
@@ -78,7 +78,9 @@ class Window:
         self.ratio_weights = recency(levelled.established[:, -LOADING_DAYS:])
         self.level_now = self.level[:, -1:].where(self.level[:, -1:] > 0, weighted_mean(self.sales, self.recent))
         self.known, self.past = self.before(series.known, LOADING_DAYS), self.before(series.past, LOOKBACK)
-        self.usual_known = self.known_over(self.recent)
+        self.usual_known, self.latest_known = self._known_over(torch.stack([self.recent, self._fading(4)], 1)).split(
+            1, -1
+        )
 
     def _without_own(self, log_level: Tensor, count: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
         """Take a series whose history is hidden out of its groups' levels, which would otherwise give it away."""
@@ -98,17 +100,16 @@ class Window:
         first = self.origin - PLAN_MARGIN
         days = self.own(values[..., max(0, first) : self.origin + int(steps.max()) + 1])
         padded = functional.pad(days, (max(0, -first), 0))
-        return padded.gather(-1, (steps + PLAN_MARGIN).flatten().expand(*days.shape[:-1], -1)).unflatten(
-            -1, steps.shape
-        )
+        places = (steps + PLAN_MARGIN).flatten().expand(*days.shape[:-1], -1)
+        return padded.gather(-1, places).view(*days.shape[:-1], *steps.shape)
 
-    def fading(self, days: float) -> Tensor:
+    def _fading(self, days: float) -> Tensor:
         return self.seen * (-self.age / days).clamp(min=-14).exp()
 
-    def known_over(self, weights: Tensor) -> Tensor:
-        """(series, known columns, 1): their weighted mean. With no history, the plan's first day."""
-        weights = weights[:, None, -self.known.shape[-1] :]
-        total, first_day = weights.sum(-1, keepdim=True), self.own(self.series.known[:, :, self.origin, None])
+    def _known_over(self, weights: Tensor) -> Tensor:
+        """(series, known columns, weightings): their weighted means. With no history, the plan's first day."""
+        weights = weights[..., -self.known.shape[-1] :]
+        total, first_day = weights.sum(-1)[:, None], self.own(self.series.known[:, :, self.origin, None])
         return torch.where(total > 0, (weights @ self.known.mT).mT / total, first_day)
 
 

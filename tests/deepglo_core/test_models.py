@@ -9,6 +9,7 @@ import torch
 
 from deepglo.tasks.demo.simulator import SALES_COLUMNS, Retailer
 from deepglo_core import ModelError, ModelSettings, Roles
+from deepglo_core.baselines import BASELINES
 from deepglo_core.data.frames import history_from_frame
 from deepglo_core.forecaster import Runtime, forecast_partition
 from deepglo_core.models import check_fits, fit_factors, fit_forecaster
@@ -38,7 +39,7 @@ def forecast(model, source, horizon=HORIZON):
     return pd.concat([part.frame() for part in parts]).sort_values(["store", "sku", "date"], ignore_index=True)
 
 
-@pytest.fixture(scope="module", params=DEFAULT_MODELS)
+@pytest.fixture(scope="module", params=dict.fromkeys([*DEFAULT_MODELS, *BASELINES]))
 def model(request):
     return train(request.param)
 
@@ -81,6 +82,12 @@ def test_a_series_is_forecast_alike_alone_or_among_others(model):
         part = rolled.predict(panel.take(rows), HORIZON, DEFAULT_QUANTILES)
         np.testing.assert_allclose(part.mean, whole.mean[rows], rtol=1e-5)
         np.testing.assert_allclose(part.quantiles, whole.quantiles[rows], rtol=1e-5)
+
+
+def test_blocks_of_any_size_give_the_same_forecast(model, monkeypatch):
+    whole = forecast(model, history())
+    monkeypatch.setattr("deepglo_core.retail.series.BLOCK", 7)
+    np.testing.assert_allclose(numbers(forecast(model, history())), numbers(whole), rtol=1e-5)
 
 
 def test_a_saved_model_predicts_the_same(model, tmp_path):

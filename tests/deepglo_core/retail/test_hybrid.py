@@ -131,3 +131,31 @@ def test_a_stock_out_of_months_is_not_learnt_as_no_demand():
 def test_a_panel_that_never_opened_is_refused():
     with pytest.raises(DataError, match="nothing to learn"):
         fit(long(np.zeros((3, 30)), open=0), roles=Roles(known=("open",), open="open"))
+
+
+def test_a_promotion_on_every_item_is_not_counted_twice(promoted):
+    forecast = grid(promoted.predict(pd.DataFrame({"date": AHEAD[4:5], "offer": "half price"})))
+    np.testing.assert_allclose(forecast.mean(), [20, 20, 20, 20, 50, 20, 20], rtol=0.15)
+
+
+def test_a_new_item_starts_from_its_siblings_and_moves_to_its_own_sales():
+    random, ids = np.random.default_rng(0), [f"s{i:02}" for i in range(60)]
+    shelves = pd.DataFrame({"id": [*ids, "new"], "shelf": ["slow", "fast"] * 30 + ["fast"]})
+    levels = np.tile([4, 40], 30) * random.lognormal(0, 0.3, 60)
+    sales = long(random.poisson(levels[:, None], (60, 120)), ids=ids)
+    model = fit(sales, steps=200, attributes=shelves)
+
+    def after(count):
+        forecast = model.update(long(np.full((1, count), 12), ids=["new"])) if count else model
+        return forecast.predict().query("id == 'new'").agg({"mean": "mean", "method": "max"}).tolist()
+
+    assert after(0) == [pytest.approx(40, rel=0.25), "no_history"]
+    assert after(7) == [pytest.approx(15, rel=0.3), "short_history"]
+    assert after(28) == [pytest.approx(12, rel=0.2), "deepglo"]
+
+
+def test_training_in_mixed_precision_learns_the_same_shape(monkeypatch):
+    monkeypatch.setattr("deepglo_core.retail.network.has_bfloat16", lambda device: True)
+    monkeypatch.setattr("deepglo_core.parts.dense.WORTH_SETTING_UP", float("inf"))
+    forecast = grid(fit(long(weekly(20, 100)), steps=40).predict())
+    np.testing.assert_allclose(forecast.mean(), 20 * WEEK[AHEAD.day_of_week], rtol=0.15)
