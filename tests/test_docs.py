@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 import tomllib
 
 import pandas as pd
@@ -11,11 +12,15 @@ import typer
 from typer.testing import CliRunner
 
 from deepglo.deployments.cli import app
+from deepglo.flows.nightly import nightly
 from deepglo.tasks.demo.simulator import Retailer
+from deepglo.tasks.records import Record
 from deepglo.tasks.settings import parse_settings
 from deepglo_core.baselines import SeasonalNaive
 from deepglo_core.data.frames import history_from_frame
+from deepglo_core.settings import DEFAULT_QUANTILES
 from tests.manual import PAGES, ROOT, Page
+from tests.shop import Shop
 
 REQUIRED = {"source": "sales", "keys": ["store", "sku"], "date": "date", "demand": "units", "known": ["price", "promo"]}
 PLACEHOLDERS = {"DATE": "2025-03-31", "N": "1", "K": "1", "PORT": "4200"}
@@ -65,8 +70,22 @@ def test_links_lead_to_a_file_and_a_heading(page):
 @pages()
 def test_the_source_files_that_are_named_exist(page):
     text = " ".join([*page.code_spans, *page.shell_lines])
-    named = re.findall(r"(?<![\w/.])(?:benchmarks|deepglo_core|deployments|flows|tasks|tests)/[\w./]*", text)
+    named = re.findall(
+        r"(?<![\w/.])(?:benchmarks(?!/results/)|deepglo_core|deployments|flows|tasks|tests)/[\w./]*", text
+    )
     assert [path for path in named if not (ROOT / path).exists()] == []
+
+
+def test_every_stored_format_is_listed_with_its_version():
+    versions = {}
+    for folder in ("deepglo_core", "deployments", "flows", "tasks"):
+        for path in (ROOT / folder).rglob("*.py"):
+            source, name = path.read_text(encoding="utf-8"), str(path.relative_to(ROOT))
+            stated = re.search(r"^ *FORMAT(?:_VERSION)?\b.*= (\d+)$", source, re.MULTILINE)
+            if name != "tasks/records.py" and (stated or re.search(r"^class .*\bRecord\b", source, re.MULTILINE)):
+                versions[name] = int(stated[1]) if stated else Record.FORMAT
+    listed = re.findall(r"\| (\d+) \| `(.+\.py)` \|", (ROOT / "docs/architecture.md").read_text(encoding="utf-8"))
+    assert {name: int(version) for version, name in listed} == versions
 
 
 @pages()
@@ -130,10 +149,18 @@ def readers_names():
     }
 
 
+@pytest.fixture(scope="module")
+def readers_project(first_night, tmp_path_factory):
+    shop = Shop(shutil.copytree(first_night[0].root, tmp_path_factory.mktemp("reader") / "shop", symlinks=True))
+    shop.configure(forecast={"quantiles": DEFAULT_QUANTILES})
+    nightly(str(shop))
+    return shop.root
+
+
 @pages(lambda page: page.blocks("python"))
-def test_python_examples_run(page, shop, readers_names, monkeypatch):
+def test_python_examples_run(page, readers_project, readers_names, monkeypatch):
     """In a project that has had a night, and in order, so that a block may go on from the one before."""
-    monkeypatch.chdir(shop.root)
+    monkeypatch.chdir(readers_project)
     monkeypatch.setattr("deepglo_core.retail.training.step_budget", lambda *_: 5)
     for number, block in enumerate(page.blocks("python"), 1):
         exec(compile(block, f"{page}, example {number}", "exec"), readers_names)

@@ -1,11 +1,10 @@
 import json
 import re
-import tomllib
 from typing import get_args
 
 import pytest
 
-from deepglo.tasks.settings import Settings, parse_settings
+from deepglo.tasks.settings import Settings
 from deepglo.tasks.settings.sources import SourceSettings
 from deepglo.tasks.sources import limits
 
@@ -30,12 +29,6 @@ def test_the_manual_gives_every_key_with_its_default(page, section):
         found |= documented(page("settings.md"), "Every source")
     defaults = {key: "required" if field.is_required() else field.default for key, field in model.model_fields.items()}
     assert found == json.loads(json.dumps(defaults))
-
-
-@pytest.mark.parametrize("name", ["settings.md", "sources.md"])
-def test_the_examples_are_valid_settings(page, name):
-    examples = re.findall(r"```toml\n(.*?)```", page(name), re.DOTALL)
-    assert {parse_settings(tomllib.loads(example)).sales.demand for example in examples} == {"units"}
 
 
 def test_the_manual_states_the_limits_that_hold(page):
