@@ -1,6 +1,11 @@
 import numpy as np
+import pandas as pd
+import pytest
 
 from deepglo_core import Roles
+from deepglo_core.baselines import SeasonalNaive
+from deepglo_core.data.frames import history_from_frame
+from deepglo_core.forecaster import Runtime, forecast_partition
 from tests.panels import fit, grid, long
 
 
@@ -15,3 +20,32 @@ def test_seasonal_naive_repeats_the_last_day_of_that_weekday_that_could_sell():
     forecast = model.predict(plan)
     assert grid(forecast).to_numpy().tolist() == [[15, 9, 10, 18, 19, 20, 21, 15, 9]]
     np.testing.assert_allclose(forecast["p90"] - forecast["mean"], 1.28155 * 7 * np.sqrt([1] * 7 + [2] * 2), rtol=1e-4)
+
+
+def test_seasonal_naive_does_not_repeat_an_empty_shelf():
+    demand, stockout = np.array([[10.0] * 21 + [0] * 14, [4] * 35]), np.ones((2, 35))
+    stockout[0, :21] = 0
+    roles = Roles(past=("stockout",), stockout="stockout")
+    model = fit(long(demand, stockout=stockout), horizon=7, model="seasonal_naive", roles=roles)
+    assert grid(model.predict()).to_numpy().tolist() == [[10] * 7, [4] * 7]
+
+
+@pytest.mark.parametrize("partitions", [1, 4])
+def test_seasonal_naive_gives_a_new_item_the_level_of_its_closest_siblings(partitions):
+    levels = {"a": 9, "b": 11, "c": 100, "d": 120}
+    sales = long(np.outer(list(levels.values()), np.ones(21)), ids=list(levels))
+    attributes = pd.DataFrame(
+        {
+            "id": [*levels, "new", "odd"],
+            "category": ["tea", "tea", "milk", "milk", "tea", "toys"],
+            "colour": ["red", "blue", "red", "blue", "red", "pink"],
+        }
+    )
+    history = history_from_frame(
+        sales, keys=["id"], date="date", demand="demand", attributes=attributes, partitions=partitions
+    )
+    rolled = SeasonalNaive(7, 7).roll(history, Runtime())
+    table = pd.concat(forecast_partition(rolled, history, 7, [0.9], "cpu", p).frame() for p in range(partitions))
+    borrowed = table[table["method"] == "no_history"]
+    assert borrowed.groupby("id")["mean"].mean().to_dict() == {"new": 10, "odd": 60}
+    assert (borrowed["p90"] > borrowed["mean"]).all()
