@@ -46,6 +46,8 @@ class Cells:
     """In a workbook's columns, the cells that hold real numbers. These are spelled with a point in any country."""
     left_out: str | None = None
     """A part of the file that looks like more rows and is not read, in words for the user. On its first run only."""
+    as_shown: Callable[[str], pa.Array] | None = None
+    """Reads a workbook's column again, slowly, with 0.2 as "20%" where the sheet shows it so."""
 
     def written(self, name: str) -> pa.Array:
         """A column without those cells, which leaves the ones that a decimal mark applies to."""

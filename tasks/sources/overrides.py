@@ -64,6 +64,9 @@ def _numbers(reader: Interpreter, name: str, parse: Parse) -> tuple[NDArray[np.f
     if name not in cells.columns:
         return numbers, filled
     typed = cells.typed.get(name, filled.copy())
+    if cells.as_shown and typed.any():
+        # A cell typed as +20% holds 0.2, which as a factor would cut the forecast by 80%.
+        cells.columns[name] = cells.as_shown(name)
     marks = reader.source.decimal or (",." if cells.separator == ";" else ".,")
     for chosen, possible in ((typed, "."), (~typed, marks)):
         text = read_text(cells.columns[name].filter(chosen))

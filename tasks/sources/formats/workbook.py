@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -12,9 +13,10 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Cell
 from deepglo.tasks.settings.messages import nearest
 from deepglo.tasks.settings.sources import SourceSettings
 from deepglo.tasks.sources import limits
-from deepglo.tasks.sources.cells import Cells, FindHeader, Head
+from deepglo.tasks.sources.cells import Cells, FindHeader, Head, Header
 from deepglo.tasks.sources.files import damaged, open_unpacked
 from deepglo.tasks.sources.formats.workbook_size import check_size
+from deepglo.tasks.sources.formats.workbook_styles import percent_signs
 from deepglo.tasks.sources.rows import Delivery
 from deepglo.tasks.sources.sheets import sheets_like
 from deepglo.tasks.sources.text import spell_number
@@ -57,8 +59,33 @@ def read(delivery: Delivery, source: SourceSettings, find_header: FindHeader) ->
             cells = [row[position] for _, row in run]
             columns[name] = pa.array(map(_spell, cells), pa.string())
             typed[name] = np.array([isinstance(cell, float) for cell in cells])
-        yield Cells(np.array([number for number, _ in run], dtype=np.int64), columns, typed=typed, left_out=left_out)
+        numbers = np.array([number for number, _ in run], dtype=np.int64)
+        as_shown = partial(_as_shown, delivery, contents, sheet, header, run)
+        yield Cells(numbers, columns, typed=typed, left_out=left_out, as_shown=as_shown)
         left_out = None
+
+
+def _as_shown(
+    delivery: Delivery,
+    contents: io.BytesIO,
+    sheet: CalamineSheet,
+    header: Header,
+    run: Sequence[tuple[int, Sequence[object]]],
+    name: str,
+) -> pa.Array:
+    position, (_, first_column) = header.columns[name], sheet.start or (0, 0)
+    try:
+        signs = percent_signs(contents, sheet.name, first_column + position + 1, [number for number, _ in run])
+    except Exception as error:  # The library has no error of its own for styles that it cannot read.
+        raise damaged(delivery, error) from None
+    cells = (row[position] for _, row in run)
+    shown = [
+        f"{sign * (cell >= 0)}{spell_number(round(100 * cell, 10))}%"
+        if sign is not None and isinstance(cell, float)
+        else _spell(cell)
+        for cell, sign in zip(cells, signs, strict=True)
+    ]
+    return pa.array(shown, pa.string())
 
 
 def _sheets_to_read(name: str, book: CalamineWorkbook, chosen: str | None) -> list[str]:

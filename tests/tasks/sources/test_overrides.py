@@ -49,6 +49,21 @@ def test_a_factor_may_be_a_percentage_and_a_date_day_first(tmp_path):
     assert set(table[FROM]) == set(table[TO]) == {pd.Timestamp("2025-03-02")}
 
 
+def test_a_workbooks_percentages_are_read_as_they_are_shown(tmp_path):
+    book = openpyxl.Workbook()
+    sheet = book.create_sheet("rules")
+    sheet["C2"], sheet["D2"] = "from", "factor"
+    cells = [(0.2, "0%"), (0.2, "General"), (-0.2, "0.0%"), (1.1, "0%"), (0.2, "+0%;-0%"), (0.5, '0.0 "% off"')]
+    for row, (number, shown) in enumerate(cells, 4):
+        sheet.cell(row, 3, date(2025, 3, 1))
+        sheet.cell(row, 4, number).number_format = shown
+    book.save(tmp_path / "overrides.xlsx")
+    (rows,) = read(tmp_path, name="overrides.xlsx")
+    assert rows.table[FACTOR].tolist() == pytest.approx([0.2, 0.8, 1.1, 1.2, 0.5])
+    ((row, column, cell, expected),) = rows.unreadable.to_numpy()
+    assert (row, column, cell, "write 1.2 to raise" in expected) == (4, "factor", "20%", True)
+
+
 @pytest.mark.parametrize(
     ("cells", "column", "words"),
     [
