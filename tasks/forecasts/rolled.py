@@ -6,15 +6,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save, save_file
 
+import deepglo_core
 from deepglo.tasks.atomic import staged
 from deepglo.tasks.forecasts.manifest import Inputs
 from deepglo.tasks.project import Project
 from deepglo_core.forecaster import Forecaster, Stored
 from deepglo_core.rolled import rolled_state, with_rolled_state
-
-FORMAT = 1
 
 
 def keep_rolled(project: Project, inputs: Inputs, rolled: Forecaster) -> None:
@@ -22,16 +21,17 @@ def keep_rolled(project: Project, inputs: Inputs, rolled: Forecaster) -> None:
     if state := rolled_state(rolled):
         tensors = {name: tensor.contiguous() for name, tensor in state.tensors.items()}
         with suppress(OSError, SafetensorError), staged(_path(project)) as draft:
-            save_file(tensors, draft, {"inputs": _digest(inputs), "values": json.dumps(state.values)})
+            save_file(tensors, draft, {"digest": _digest(inputs, state), "values": json.dumps(state.values)})
 
 
 def kept_rolled(project: Project, inputs: Inputs, forecaster: Forecaster) -> Forecaster | None:
-    """None unless what is kept is whole, and was made from these inputs."""
+    """None unless what is kept is whole, and was made from these inputs by this code."""
     with suppress(OSError, SafetensorError, KeyError, ValueError), safe_open(_path(project), "pt") as file:
         about = file.metadata() or {}
-        if about["inputs"] == _digest(inputs):
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
-            return with_rolled_state(forecaster, Stored(json.loads(about["values"]), tensors))
+        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
+        state = Stored(json.loads(about["values"]), tensors)
+        if about["digest"] == _digest(inputs, state):
+            return with_rolled_state(forecaster, state)
     return None
 
 
@@ -39,5 +39,10 @@ def _path(project: Project) -> Path:
     return project.state / "cache" / "rolled.safetensors"
 
 
-def _digest(inputs: Inputs) -> str:
-    return hashlib.sha256(f"{FORMAT}{inputs.model_dump_json()}".encode()).hexdigest()
+def _digest(inputs: Inputs, state: Stored) -> str:
+    """The core's source is in it because any change there may change what a roll holds, or what that means."""
+    digest = hashlib.sha256(f"{inputs.model_dump_json()}{json.dumps(state.values)}".encode())
+    digest.update(save({name: tensor.contiguous() for name, tensor in state.tensors.items()}))
+    for source in sorted(Path(deepglo_core.__file__).parent.rglob("*.py")):
+        digest.update(source.read_bytes())
+    return digest.hexdigest()

@@ -6,6 +6,9 @@ import numpy as np
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
+import torch
+from safetensors import safe_open
+from safetensors.torch import load, save_file
 from typer.testing import CliRunner
 
 from deepglo.deployments.cli import app
@@ -45,9 +48,16 @@ def test_later_commits_models_and_settings_do_not_change_the_answer(business):
     assert explain(business.project, ["S001", "007"], date(2025, 6, 30)) == before
 
 
-def test_the_kept_roll_saves_a_roll_and_changes_nothing(business, monkeypatch):
-    (business.project.state / "cache/rolled.safetensors").write_bytes(b"cut short")
+def test_the_kept_roll_saves_a_roll_and_is_rebuilt_when_it_is_unusable(business, monkeypatch):
+    kept = business.project.state / "cache/rolled.safetensors"
+    kept.write_bytes(b"cut short")
     rolled_afresh = explain(business.project, ["S001", "007"])
+    with safe_open(kept, "pt") as file:
+        about = file.metadata()
+    whole = load(kept.read_bytes())
+    for spoilt in ({name: 9 + tensor for name, tensor in whole.items()}, whole | {"view.unheard_of": torch.ones(1)}):
+        save_file(spoilt, kept, about)
+        assert explain(business.project, ["S001", "007"]) == rolled_afresh
     monkeypatch.delattr(Hybrid, "roll")
     assert explain(business.project, ["S001", "007"]) == rolled_afresh
 
