@@ -1,6 +1,5 @@
 """The series that the page can show one by one: history, promotions, stock-outs, forecast and lead times."""
 
-import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,14 +12,13 @@ from deepglo.tasks.forecasts.published import LEAD_TIME_FILE
 from deepglo.tasks.morning.aligned import Aligned
 from deepglo.tasks.morning.curves import DAYS_AHEAD, DAYS_BACK, encode_curves
 from deepglo.tasks.morning.exceptions import series_names
+from deepglo.tasks.morning.promotions import promotion_marks
 from deepglo.tasks.reports.wording import clipped
 from deepglo_core.data.forecast import quantile_column
-from deepglo_core.data.panel import Flags, Panel
+from deepglo_core.data.panel import Panel
 
 Rows = NDArray[np.intp]
 
-PROMOTION = re.compile("promo|discount|deal|offer|campaign|coupon|markdown|aktion|rabatt|oferta", re.IGNORECASE)
-PRICE_CUT = 0.95
 MOST_ATTRIBUTES, MOST_REASONS, MOST_LEAD_TIMES = 6, 4, 6
 
 
@@ -45,7 +43,9 @@ def lead_time_columns(levels: tuple[float, ...]) -> list[str]:
     return ["mean", *map(quantile_column, shown)]
 
 
-def portray(panel: Panel, tonight: Aligned, previous: Aligned | None, partition: int, rows: Rows) -> list[Portrait]:
+def portray(
+    panel: Panel, tonight: Aligned, previous: Aligned | None, partition: int, rows: Rows, promotions: tuple[str, ...]
+) -> list[Portrait]:
     edition, ahead = tonight.edition, min(tonight.edition.horizon, DAYS_AHEAD)
     days = slice(max(panel.history - DAYS_BACK, 0), panel.history + ahead)
     shown = panel.take(rows, days)
@@ -58,7 +58,7 @@ def portray(panel: Panel, tonight: Aligned, previous: Aligned | None, partition:
     curves["model"] = np.where((codes >= 0).any(1, keepdims=True), tonight.model_mean[rows, :ahead], np.nan)
     if previous:
         curves["before"] = previous.mean[rows, (edition.as_of - previous.edition.as_of).days :][:, :ahead]
-    marks = {"promotion": _promotions(shown), "closed": ~shown.can_sell}
+    marks = {**promotion_marks(shown, promotions), "closed": ~shown.can_sell}
     if shown.stockout is not None:
         marks["stockout"] = (shown.stockout > 0) & shown.can_sell[:, : shown.history]
 
@@ -78,19 +78,6 @@ def portray(panel: Panel, tonight: Aligned, previous: Aligned | None, partition:
         }
     sizes = volumes(panel, tonight)
     return [Portrait(partition, int(row), float(sizes[row]), chart) for row, chart in zip(rows, charts, strict=True)]
-
-
-def _promotions(panel: Panel) -> Flags:
-    """No setting names the promotion, so it is the known columns that are called one, or else a price that is cut."""
-    flags = [labels.codes > 0 for name, labels in panel.labels.items() if PROMOTION.search(name)]
-    for name, values in panel.numbers.items():
-        if PROMOTION.search(name) and name != panel.price:
-            # A column without zeros is a multiplier of the price, where 1 is none.
-            flags.append(values > 0 if (values == 0).any() else values < 1)
-    if not flags and panel.price:
-        price = panel.numbers[panel.price]
-        flags.append(price < PRICE_CUT * pd.DataFrame(price).median(axis=1).to_numpy()[:, None])
-    return np.asarray(np.any(flags, axis=0) & panel.can_sell)
 
 
 def _lead_times(tonight: Aligned, panel: Panel) -> list[list[list[float]]]:

@@ -22,6 +22,7 @@ from deepglo.tasks.morning.groups import Level, read_levels
 from deepglo.tasks.morning.override_scoring import carry_on, score_overrides
 from deepglo.tasks.morning.plan_digest import digest_plan, write_digest
 from deepglo.tasks.morning.portraits import Portrait, portray, volumes
+from deepglo.tasks.morning.promotions import promotion_columns
 from deepglo.tasks.morning.scoring import NAIVE_DAYS_BACK, error_sums, live_score
 from deepglo.tasks.project import Project
 from deepglo_core.data.history import History
@@ -70,7 +71,10 @@ def review_draft(project: Project, draft: Draft, history: History, runtime: Runt
     tonight = Edition.of(draft.folder, draft.inputs, draft.summary)
     earlier, levels = find_earlier(Published(project), draft, history.length), read_levels(tonight)
     store = (draft.validation or {}).get("store") or project.settings.sales.store
-    parts = runtime.map(partial(_review_part, history, tonight, earlier, levels, store), range(history.partitions))
+    promotions = promotion_columns(project.settings)
+    parts = runtime.map(
+        partial(_review_part, history, tonight, earlier, levels, store, promotions), range(history.partitions)
+    )
 
     by_cause = np.sum([part.by_cause for part in parts], 0)
     exceptions = Exceptions.of([part.exceptions for part in parts])
@@ -81,7 +85,13 @@ def review_draft(project: Project, draft: Draft, history: History, runtime: Runt
 
 
 def _review_part(
-    history: History, edition: Edition, earlier: Earlier, levels: Sequence[Level], store: str | None, partition: int
+    history: History,
+    edition: Edition,
+    earlier: Earlier,
+    levels: Sequence[Level],
+    store: str | None,
+    promotions: tuple[str, ...],
+    partition: int,
 ) -> _Part:
     oldest = max([0, *((edition.as_of - one.as_of).days for one in earlier.editions)])
     panel = history.read(partition, max(oldest + NAIVE_DAYS_BACK, DAYS_BACK), edition.horizon)
@@ -102,7 +112,7 @@ def _review_part(
         overrides=score_overrides(panel, [tables[one] for one in earlier.last_nights]),
         by_cause=changes.by_cause() if changes else np.zeros((len(CAUSES), 4)),
         exceptions=exceptions,
-        portraits=portray(panel, tonight, previous, partition, rows),
+        portraits=portray(panel, tonight, previous, partition, rows, promotions),
         totals=[level.sums(panel, changes) for level in levels],
     )
 

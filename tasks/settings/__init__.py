@@ -8,7 +8,7 @@ from pydantic import ValidationError, model_validator
 
 from deepglo.tasks.errors import SettingsError
 from deepglo.tasks.settings.forecasting import ComputeSettings, ForecastSettings, OutputSettings
-from deepglo.tasks.settings.messages import explain
+from deepglo.tasks.settings.messages import explain, nearest
 from deepglo.tasks.settings.schedule import AlertSettings, ScheduleSettings
 from deepglo.tasks.settings.section import Section
 from deepglo.tasks.settings.sources import AttributeSettings, CalendarSettings, SalesSettings, TableSettings
@@ -44,6 +44,10 @@ class Settings(Section):
             raise ValueError(complaint)
         if self.plan and not self.sales.known:
             raise ValueError("[plan] gives future values of the columns in [sales] known, which lists none")
+        if strange := [name for name in self.output.promotions or () if name not in self.sales.known]:
+            raise ValueError(
+                f"[output] promotions: `{strange[0]}` is not in [sales] known.{nearest(strange[0], self.sales.known)}"
+            )
         return self
 
 

@@ -96,7 +96,7 @@ class ComputeSettings(Section):
 
 
 class OutputSettings(Section):
-    """Copies of the latest forecast, and how long old ones are kept."""
+    """Copies of the latest forecast, its report, and how long old ones are kept."""
 
     csv: str | None = None
     """A file that each night replaces with the latest daily table."""
@@ -108,3 +108,5 @@ class OutputSettings(Section):
     """`name` or `schema.name`."""
     keep_days: PositiveInt | None = None
     """How many business dates of forecasts are kept. By default, all."""
+    promotions: Names | None = None
+    """The known columns that the report shades as promotions. By default, those that are called one."""

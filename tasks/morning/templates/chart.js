@@ -3,7 +3,7 @@
 const PAST = data.daysBack;
 const BAND = data.band.join("–");
 const CURVES = { sales: "Sales", mean: "Forecast", model: "Model, before override", before: "Previous forecast" };
-const MARKS = { promotion: "Promotion", stockout: "Out of stock", closed: "Closed or unlisted" };
+const MARKS = { promotion: "Promotion", cut: "Price cut", stockout: "Out of stock", closed: "Closed or unlisted" };
 const MARGIN = { left: 38, right: 6, top: 8, bottom: 20 };
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const dayAndMonth = new Intl.DateTimeFormat("en-GB", { day: "numeric", month: "short", timeZone: "UTC" });
@@ -62,6 +62,7 @@ function drawing(chart, { days, dayWidth, grid, x, y }) {
   return [
     shade("closed"),
     shade("promotion"),
+    shade("cut"),
     path("grid", grid.map((value) => `M${MARGIN.left},${y(value)}H${x(days.at(-1) + 0.5)}`)),
     ...grid.map((value) => label(compact.format(value), MARGIN.left - 6, y(value) + 4, "end")),
     ...labelled.map((day) => label(dayAndMonth.format(dateOf(day)), x(day), floor + 16, "middle")),
