@@ -207,12 +207,10 @@ class _Batch:
     def _add_series(self, lines: pd.DataFrame) -> Ints:
         """Note the lines' series, and return each line's id. Each series' keys are hashed once."""
         numbers = np.zeros(len(lines), np.int64)
-        for position, key in enumerate(self.keys):
-            numbers *= len(lines[key].cat.categories)
-            numbers += lines[key].cat.codes.to_numpy()
-            if position or len(self.keys) == 1:
-                # Numbered afresh, they stay small however many keys there are.
-                numbers, distinct = pd.factorize(numbers)
+        for key in self.keys:
+            labels = lines[key].cat
+            # Numbered afresh, they stay small however many keys there are.
+            numbers, distinct = pd.factorize(numbers * len(labels.categories) + labels.codes.to_numpy())
         examples, first = np.empty(len(distinct), np.int64), np.full(len(distinct), np.iinfo(np.int32).max, np.int32)
         examples[numbers] = np.arange(len(lines))
         np.minimum.at(first, numbers, lines[DAY].to_numpy())

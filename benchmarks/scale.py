@@ -1,0 +1,166 @@
+"""Measure cost at scale beside the peers, and rewrite the tables in docs/scale.md.
+
+python benchmarks/scale.py DATA_FOLDER --work FOLDER
+
+DATA_FOLDER holds `m5`, and the folder `--bench` holds the peers' `peers.py`. Run it on an idle machine.
+Finished measurements are kept in `--results`, so a stopped benchmark resumes, and `--again` repeats some.
+The projects stay in `--work`, so a night can be measured again without loading and training again.
+"""
+
+import argparse
+import json
+import platform
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import psutil
+import scale_projects as projects
+from dask.system import CPU_COUNT
+from harness import RESULTS, Task
+from results_doc import DOCS, rewrite
+from scale_runs import DEEPGLO, ENVIRONMENT, Figures, heavy_imports, measured_run, serving
+from scale_tables import tables
+
+from deepglo.tasks.models.registry import Registry
+from deepglo.tasks.project import Project
+from deepglo.tasks.store import SalesStore
+
+HERE = Path(__file__).resolve().parent
+TWO_YEARS, FIVE_YEARS = 730, 1826
+FEW_STEPS = 200
+"""For the projects whose training is not reported. A night costs the same however long its model was trained."""
+CHRONOS_EVERY = 500
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    data: Path
+    bench: Path
+    work: Path
+    peer_python: Path
+    series: int
+
+    def measurements(self) -> dict[str, Callable[[], Figures]]:
+        """A project's first run comes before its nights."""
+        return {
+            "small-first": partial(self.first_run, "small"),
+            "small-night": partial(self.night, "small"),
+            "imports": self.imports,
+            "large-first": partial(self.first_run, "large"),
+            "large-night": partial(self.night, "large"),
+            "long-first": partial(self.first_run, "long"),
+            "long-night": partial(self.night, "long"),
+            "one-thread": partial(self.night, "small", threads=1),
+            "one-worker": partial(self.night, "small", workers=1),
+            "two-workers": partial(self.night, "small", workers=2),
+            "m5-first": partial(self.first_run, "m5"),
+            "m5-night": self.served_night,
+            "m5-model": lambda: self.json_of(sys.executable, "scale_model.py", self.project("m5"), threads=1),
+            "chronos2": partial(self.peer, "chronos2", CHRONOS_EVERY, 1),
+            "lightgbm": partial(self.peer, "lightgbm", 1, *sorted({1, CPU_COUNT})),
+        }
+
+    def project(self, name: str) -> Path:
+        """Its folder, with its sources written if they are not there yet."""
+        if name == "m5":
+            projects.write_m5(root := self.work / name, Task(name, self.data, self.bench))
+            return root
+        series, days = self.series // (1 if name == "large" else 10), FIVE_YEARS if name == "long" else TWO_YEARS
+        projects.write_simulated(root := self.work / f"simulated-{series}x{days}", series, days)
+        return root
+
+    def first_run(self, name: str) -> Figures:
+        """The first load, training through the gate, and a first forecast."""
+        root = self.project(name)
+        projects.start_afresh(root)
+        projects.configure(root, compute={}, model={} if name == "large" else {"steps": FEW_STEPS})
+        figures = measured_run(root)
+        project = Project.open(root)
+        [model] = [card for card in Registry(project).cards() if card.name == "deepglo"]
+        if model.gate.outcome == "lost":
+            # Seasonal naive would stand in, and make the nights look cheaper than they are.
+            subprocess.run([DEEPGLO, "models", "promote", model.id], cwd=root, check=True)
+        stored = sum(path.stat().st_size for path in project.store.rglob("*.parquet"))
+        return figures | size_of(project) | {"gate": model.gate.outcome, "store_bytes": stored}
+
+    def night(self, name: str, *, served: bool = False, **compute: int) -> Figures:
+        """A night that has an earlier one to compare with and to score."""
+        root = self.project(name)
+        project = Project.open(root)
+        if not project.forecasts.exists():
+            raise SystemExit(f"{root} has had no first run. Add `--again {name}-first`.")
+        projects.configure(root, compute=compute)
+        projects.deliver_a_night(root)
+        figures = measured_run(root, served=served)
+        published = sum(path.stat().st_size for path in (project.forecasts / "latest").iterdir())
+        return figures | size_of(project) | {"forecast_bytes": published}
+
+    def served_night(self) -> Figures:
+        with serving(self.project("m5")):
+            return self.night("m5", served=True)
+
+    def imports(self) -> Figures:
+        return {command: heavy_imports(self.project("small"), command) for command in ("--help", "status")}
+
+    def peer(self, name: str, every: int, *threads: int) -> Figures:
+        arguments = self.bench, self.data, name, every, *threads
+        return self.json_of(self.peer_python, "scale_peers.py", *arguments, threads=max(threads))
+
+    @staticmethod
+    def json_of(python: Path | str, script: str, *arguments: object, threads: int) -> Figures:
+        command = [python, HERE / script, *map(str, arguments)]
+        output = subprocess.check_output(command, env=ENVIRONMENT | {"OMP_NUM_THREADS": str(threads)}, text=True)
+        return dict(json.loads(output.splitlines()[-1]))
+
+
+def size_of(project: Project) -> Figures:
+    store = SalesStore(project)
+    history = store.history(store.last_date())
+    return {"series": history.series_count, "days": history.length, "partitions": history.partitions}
+
+
+def hardware() -> Figures:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    name = next((line.partition(":")[2].strip() for line in lines if "model name" in line), platform.machine())
+    return {"processor": name, "cores": CPU_COUNT, "memory": psutil.virtual_memory().total}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--work", type=Path, required=True, help="for the projects: about 15 GB")
+    parser.add_argument("--bench", type=Path, help="by default, `bench` beside the data folder")
+    parser.add_argument("--results", type=Path, default=RESULTS / "scale")
+    parser.add_argument("--page", type=Path, default=DOCS / "scale.md")
+    parser.add_argument("--peer-python", type=Path, default=sys.executable, help="has lightgbm and chronos-forecasting")
+    parser.add_argument("--series", type=int, default=1_000_000, help="in the large project; the others have a tenth")
+    parser.add_argument("--only", nargs="+", metavar="NAME", help="the tables need them all")
+    parser.add_argument("--again", nargs="+", metavar="NAME", default=[], help="measure these although they are kept")
+    options = parser.parse_args()
+    data = options.data.resolve()
+    bench = (options.bench or data.parent / "bench").resolve()
+    measurements = Benchmark(data, bench, options.work.resolve(), options.peer_python, options.series).measurements()
+    if unknown := {*(options.only or ()), *options.again} - set(measurements):
+        parser.error(f"{min(unknown)} is none of the measurements: {', '.join(measurements)}")
+
+    options.results.mkdir(parents=True, exist_ok=True)
+    paths = {name: options.results / f"{name}.json" for name in measurements}
+    for name, measure in measurements.items():
+        if name in options.again or (name in (options.only or measurements) and not paths[name].exists()):
+            began = time.monotonic()
+            paths[name].write_text(json.dumps(measure() | {"hardware": hardware()}))
+            print(f"{name}, in {time.monotonic() - began:.0f} s: {paths[name].read_text()}", flush=True)
+    if missing := [name for name, path in paths.items() if not path.exists()]:
+        print(f"{options.page} is left as it is until these are measured: {' '.join(missing)}")
+    else:
+        rewrite(options.page, tables({name: json.loads(path.read_text()) for name, path in paths.items()}))
+
+
+if __name__ == "__main__":
+    main()

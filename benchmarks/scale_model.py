@@ -1,0 +1,57 @@
+"""Time the live model's roll and forecast of every series on one thread, and print one line of JSON.
+
+python scale_model.py PROJECT
+"""
+
+import json
+import sys
+import time
+from functools import cache
+from statistics import median
+
+import torch
+
+from deepglo.tasks.allocation import reuse_freed_memory
+from deepglo.tasks.models.registry import Registry
+from deepglo.tasks.project import Project
+from deepglo.tasks.store import SalesStore
+from deepglo_core.data.history import History
+from deepglo_core.forecaster import Runtime, forecast_partition
+from deepglo_core.storage import load_forecaster
+
+DECILES = [level / 10 for level in range(1, 10)]
+REPEATS = 3
+
+
+class InMemory:
+    """A history that keeps what it has read, as the peers hold their data."""
+
+    def __init__(self, history: History) -> None:
+        self._history, self.read = history, cache(history.read)
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._history, name)
+
+
+def main(folder: str) -> None:
+    torch.set_num_threads(1)
+    reuse_freed_memory()
+    project = Project.open(folder)
+    store, registry = SalesStore(project), Registry(project)
+    model, stored = load_forecaster(registry.folder(registry.live_id())), store.history(store.last_date())
+
+    def seconds(history: History) -> float:
+        began = time.perf_counter()
+        rolled = model.roll(history, Runtime())
+        for partition in range(history.partitions):
+            forecast_partition(rolled, history, model.horizon, DECILES, "cpu", partition)
+        return time.perf_counter() - began
+
+    histories = {"in_memory": InMemory(stored), "from_store": stored}
+    seconds(histories["in_memory"])
+    figures = {name: median(seconds(history) for _ in range(REPEATS)) for name, history in histories.items()}
+    print(json.dumps({"series": stored.series_count, **figures}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
