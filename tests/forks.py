@@ -12,7 +12,8 @@ from deepglo.tasks.progress import watching
 from deepglo.tasks.project import Project
 
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["deepglo.deployments.server.catalogue", "great_expectations", "torch._dynamo"])
+_ON_FIRST_USE = ["fastapi", "great_expectations", "prefect.flow_engine", "prefect.task_engine", "torch._dynamo"]
+_FORKS.set_forkserver_preload(["deepglo.deployments.server.catalogue", *_ON_FIRST_USE])
 barrier = _FORKS.Barrier
 
 
