@@ -33,7 +33,8 @@ class Persistence(nn.Module):
         lasting = (lasting - 2.5).sigmoid()
         terms = [lasting, (1 - lasting) * (passing - 1.7).sigmoid(), 1 + 0.6 * tail.tanh(), 1.2 * lean.tanh()]
         terms.append(0.6 * (peak - 1).sigmoid() - 0.1)
-        return (0.5 * width.tanh()).exp()[:, None], torch.stack(terms, 1)
+        # The days were calibrated on unseen sales, and these are not: so it may widen them much, and narrow them little.
+        return 0.9 + 0.8 * (width[:, None] - 2).sigmoid(), torch.stack(terms, 1)
 
 
 def fit_persistence(

@@ -62,8 +62,10 @@ class Window:
         if visible is not None:
             log_level, count = self._without_own(log_level, count, visible < series.level_days)
         self.sibling_log_level = _last_finite(log_level)
-        closest = count.amax(-1).where(self.sibling_log_level.isfinite(), torch.inf).argmin(1, keepdim=True)
-        borrowed = self.sibling_log_level.gather(1, closest).exp().nan_to_num(profile.typical)
+        # The smallest group is the closest. A blend, so that no forecast jumps when two of them change places.
+        closeness = self.sibling_log_level.isfinite() / count.amax(-1).clamp(min=1) ** 2
+        borrowed = (self.sibling_log_level.nan_to_num() * closeness).sum(1) / closeness.sum(1)
+        borrowed = borrowed.exp().nan_to_num(profile.typical)[:, None]
 
         whole = profile.unit * (self.before(series.sold).frac().sum(1, keepdim=True) == 0)
         usual = weighted_mean(sales, self.seen)
