@@ -22,7 +22,7 @@ def print_night(project: Project, night: Night) -> None:
 
     manifest, summary = night.publication.manifest, night.publication.manifest.summary
     validation = validation_of(manifest.validation)
-    problems = [problem.message for problem in validation.problems] if validation else []
+    problems = [f"{p.level} [{p.check}] {p.message}" for p in validation.problems] if validation else []
     for warning in (night.choice.recovery, *problems, *notices(summary, night.model), night.accuracy.drift):
         if warning:
             console.print(warning, style="yellow")

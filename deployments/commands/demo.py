@@ -14,7 +14,7 @@ DEFAULT_FOLDER = Path("deepglo-demo")
 def demo(
     folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="A new or empty folder.")] = DEFAULT_FOLDER,
 ) -> None:
-    """Try deepglo on a simulated retailer: a few nights and a backtest, in about two minutes."""
+    """Try deepglo on a simulated retailer: a few nights and a backtest, in about a minute."""
     from deepglo.deployments.server import prefect_session
     from deepglo.tasks.backtest.options import DEFAULT_OUT
     from deepglo.tasks.backtest.results import REPORT_FILE as BACKTEST_REPORT

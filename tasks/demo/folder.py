@@ -26,14 +26,14 @@ SALES, PLAN, ITEMS, OVERRIDES = "sales", "plan", "simulated-items.csv", "simulat
 
 @dataclass(frozen=True)
 class Script:
-    """What the demo does, sized to take about two minutes on two cores."""
+    """What the demo does, sized to take about a minute on two cores."""
 
     retailer: Retailer = Retailer(series=240, days=800)  # noqa: RUF009 (frozen)
     nights: tuple[int, ...] = (7, 1, 0)
     """In days before the last. The first is a week back, so that there is a live accuracy to judge."""
     horizon: int = 14
     windows: int = 4
-    steps: int = 300
+    steps: int = 120
 
 
 SCRIPT = Script()
