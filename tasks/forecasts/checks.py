@@ -37,7 +37,7 @@ def odd_lead_times(summary: ForecastSummary) -> str | None:
     if not summary.lead_time_notes:
         return None
     causes = listed(f"{note.replace('_', ' the ')} for {count:,}" for note, count in summary.lead_time_notes.items())
-    return f"The lead time is {causes} series. Their rows in lead_time.parquet cover other `days`: see `days_note`."
+    return f"The lead time is {causes} series, so another stands in: see `days` and `days_note` in lead_time.parquet."
 
 
 def check_volume(

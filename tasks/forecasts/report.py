@@ -14,7 +14,14 @@ def validation_of(recorded: dict[str, Any] | None) -> ValidationReport | None:
     return ValidationReport.model_validate(recorded) if recorded else None
 
 
+def sales_set_aside(report: ValidationReport) -> bool:
+    """A faulty override is quarantined too, but makes no day's sales unknown."""
+    return any(problem.level == "quarantine" and problem.check != "overrides" for problem in report.problems)
+
+
 def validation_headline(report: ValidationReport) -> str:
+    if report.outcome == "quarantine" and not sales_set_aside(report):
+        return "The sales passed their checks."
     return {
         "pass": "The data passed its checks.",
         "quarantine": "Some of the data was quarantined. Those days count as unknown, not as zero.",

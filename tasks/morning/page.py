@@ -23,7 +23,7 @@ from deepglo.tasks.reports.pages import write_page
 from deepglo.tasks.settings.secrets import redact
 
 PACKAGE = "deepglo.tasks.morning"
-SCRIPTS = ("dom.js", "chart.js", "totals.js", "exceptions.js", "search.js")
+SCRIPTS = ("dom.js", "age.js", "chart.js", "totals.js", "exceptions.js", "search.js")
 SERIES_BYTES = 3_000_000
 MOST_MOVERS = 8
 

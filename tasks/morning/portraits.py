@@ -63,14 +63,14 @@ def portray(
         marks["stockout"] = (shown.stockout > 0) & shown.can_sell[:, : shown.history]
 
     charts = encode_curves(curves)
-    attributes = shown.series.drop(columns=list(shown.keys)).iloc[:, :MOST_ATTRIBUTES].to_numpy()
+    attributes = shown.series.drop(columns=list(shown.keys)).iloc[:, :MOST_ATTRIBUTES].to_dict("records")
     names, methods, totals = series_names(panel, rows), tonight.methods[rows], tonight.mean[rows].sum(1)
     lead_times = _lead_times(tonight, shown)
     for i, chart in enumerate(charts):
         chart |= {name: np.flatnonzero(flags[i]).tolist() for name, flags in marks.items()}
         chart |= {
             "name": names[i],
-            "about": " · ".join(clipped(value, 40) for value in attributes[i] if value),
+            "about": _about(attributes[i] if attributes else {}),
             "method": methods[i],
             "total": _rounded(totals[i]),
             "reasons": [clipped(reasons[code]) for code in np.unique(codes[i][codes[i] >= 0])[:MOST_REASONS]],
@@ -78,6 +78,14 @@ def portray(
         }
     sizes = volumes(panel, tonight)
     return [Portrait(partition, int(row), float(sizes[row]), chart) for row, chart in zip(rows, charts, strict=True)]
+
+
+def _about(attributes: dict[Any, str]) -> str:
+    """A bare number, such as a lead time, means nothing without its column's name."""
+    words = (
+        value if any(map(str.isalpha, value)) else f"{name} {value}" for name, value in attributes.items() if value
+    )
+    return " · ".join(clipped(one, 40) for one in words)
 
 
 def _lead_times(tonight: Aligned, panel: Panel) -> list[list[list[float]]]:

@@ -6,18 +6,19 @@ from typing import Literal
 from deepglo.tasks.forecasts.checks import odd_lead_times, odd_overrides, widespread_fallbacks
 from deepglo.tasks.forecasts.live_scores import DRIFT_DAYS, LiveAccuracy
 from deepglo.tasks.forecasts.published import Draft
-from deepglo.tasks.forecasts.report import validation_headline, validation_of
+from deepglo.tasks.forecasts.report import sales_set_aside, validation_headline, validation_of
 from deepglo.tasks.forecasts.summary import ForecastSummary
 from deepglo.tasks.models.card import STAND_IN, ModelCard
 from deepglo.tasks.morning.earlier import WEEK
 from deepglo.tasks.morning.review import Review
-from deepglo.tasks.reports.wording import counted, day, listed, number
+from deepglo.tasks.reports.wording import clipped, counted, day, listed, number
 
 State = Literal["fine", "unknown", "notice", "warning"]
 
 WIDELY_STALE = 0.1
 UNUSUAL_WEEK = 0.25
 UNUSUAL_MOVE = 0.1
+OVERRIDE_CHECKS = ("overrides", "overrides_unmatched")
 
 
 @dataclass(frozen=True)
@@ -46,8 +47,8 @@ class Verdict:
 
 def judge(draft: Draft, card: ModelCard, review: Review | None) -> Verdict:
     reasons = [_data(draft), _model(draft.summary, card), _volume(draft.summary)]
-    if overrides := odd_overrides(draft.summary):
-        reasons.append(Reason("Overrides", "warning", overrides))
+    if overrides := _overrides(draft):
+        reasons.append(overrides)
     if lead_times := odd_lead_times(draft.summary):
         reasons.append(Reason("Lead times", "notice", lead_times))
     if review is None:
@@ -68,8 +69,20 @@ def _data(draft: Draft) -> Reason:
         sentences.append(f"Someone accepted as real what failed the check on {listed(draft.accepted)}.")
     if summary.stale_series > WIDELY_STALE * summary.series:
         return Reason("Data", "warning", " ".join(sentences))
-    clean = len(sentences) == 1 and not (validation and validation.outcome != "pass")
+    clean = len(sentences) == 1 and not (validation and sales_set_aside(validation))
     return Reason("Data", "fine" if clean else "notice", " ".join(sentences))
+
+
+def _overrides(draft: Draft) -> Reason | None:
+    """Whoever wrote an override orders as if it applied, so one that does not is told at the top."""
+    validation, absurd = validation_of(draft.validation), odd_overrides(draft.summary)
+    problems = [one for one in (validation.problems if validation else ()) if one.check in OVERRIDE_CHECKS]
+    sentences = [absurd] if absurd else []
+    if problems:
+        sentences.append(clipped(problems[0].message, 300))
+    if problems[1:]:
+        sentences.append("There is more on them under Data and model.")
+    return Reason("Overrides", "warning" if absurd else "notice", " ".join(sentences)) if sentences else None
 
 
 def _model(summary: ForecastSummary, card: ModelCard) -> Reason:
@@ -107,7 +120,7 @@ def _volume(summary: ForecastSummary) -> Reason:
         return Reason("Volume", "unknown", "There are no sales from last week to compare with.")
     text = f"The days ahead are {_relative(change)} last week's sales on the same weekdays."
     if abs(change) > UNUSUAL_WEEK:
-        return Reason("Volume", "notice", f"{text} Holidays, promotions and overrides can explain that.")
+        return Reason("Volume", "notice", f"{text} Holidays, promotions, stock-outs or overrides may be why.")
     return Reason("Volume", "fine", text)
 
 

@@ -1,10 +1,12 @@
 """Self-contained HTML pages. A package keeps its templates in `templates/`, and they extend `base.html`."""
 
+import re
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
 
 from deepglo.tasks.atomic import write_text
 from deepglo.tasks.reports.wording import amount, clipped, counted, day, listed, number, units
@@ -30,4 +32,10 @@ def _environment(package: str) -> Environment:
     environment.filters.update(
         amount=amount, clipped=clipped, counted=counted, day=day, listed=listed, number=number, units=units
     )
+    environment.filters["with_code"] = _with_code
     return environment
+
+
+def _with_code(message: str) -> Markup:
+    """A message as written for a terminal, escaped, with its `names` set as code."""
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(message))))

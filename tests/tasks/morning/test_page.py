@@ -29,6 +29,7 @@ def report(tmp_path_factory):
     sales.loc[(sales.date == "2025-03-10") | (sales.sku == "17"), "units"] *= 2
     items = pd.DataFrame({"sku": ODD_TEXTS, "<i>aisle</i>": ODD_TEXTS})
     overrides = items[["sku"]].assign(to=march(20), factor=1.5, reason=ODD_TEXTS, **{"from": march(1)})
+    overrides = pd.concat([overrides, overrides[:1].assign(factor="`<img src=missing.png>`")])
     stored_night(project, march(9), sales, items=items, overrides=overrides)
     stored_night(project, march(10), sales, factor=2)
     return (project.forecasts / "latest/report.html").as_uri()
@@ -86,6 +87,16 @@ def test_a_planner_finds_and_reads_a_series_by_keyboard_or_from_an_exception(bro
     link = page.locator(".findings li:visible a").last
     link.click()
     assert page.inner_text("#portrait h3") == link.inner_text()
+
+
+def test_the_top_of_the_page_tells_of_an_override_that_was_set_aside_and_of_its_own_age(browser, report):
+    page = browser.new_page(timezone_id="UTC")
+    for today, is_old in (("2025-03-11T23:00:00Z", False), ("2025-03-12T06:00:00Z", True)):
+        page.clock.set_fixed_time(today)
+        page.goto(report)
+        assert ("sales that end 2 days ago" in page.inner_text("header"), page.is_visible("#age")) == (is_old, is_old)
+    assert "overrides.csv, column factor, row 7" in page.inner_text(".reasons")
+    assert "count as unknown" not in page.inner_text(".reasons")
 
 
 def test_the_page_stays_under_5_mb_with_long_ids_a_long_horizon_and_a_group_for_each_series(tmp_path):
