@@ -12,15 +12,26 @@ from deepglo.flows.train import train
 from deepglo.tasks.errors import Refused, SettingsError
 from deepglo.tasks.forecasts.backfills import plan_replay
 from deepglo.tasks.forecasts.live_scores import newest_accuracy
+from deepglo.tasks.forecasts.rolled import kept_rolled
 from deepglo.tasks.models.registry import Registry
+from deepglo_core.storage import load_forecaster
 
 pytestmark = pytest.mark.usefixtures("undrawn_gate")
 
 
 def test_a_backfill_gives_the_nights_numbers_after_corrections_retraining_and_new_settings(shop):
     shop.deliver(1, 2)
-    nightly(str(shop), shop.day(1))
+    overrides = shop.root / "overrides.csv"
+    overrides.write_text(f"sku,from,to,factor,value,reason\n007,{shop.day(2)},,2,,fair\n007,{shop.day(8)},,,5,last\n")
+    shop.configure(overrides={"source": overrides.name})
+    published = nightly(str(shop), shop.day(1)).publication.manifest
     night = shop.daily(1)
+    fair = night[night.override_reason == "fair"]
+    assert (len(fair), set(fair.sku), (fair["mean"] == 2 * fair.model_mean).all()) == (12, {"007"}, True)
+    assert night["mean"][night.override_reason == "last"].tolist() == [5, 5]
+    model = load_forecaster(Registry(shop.project).folder(published.model_id))
+    assert kept_rolled(shop.project, published.inputs, model).rolled_to.date() == shop.day(1)
+    overrides.write_text("sku,from,factor\n")
 
     shop.deliver(1, 2, change=lambda rows: rows.assign(units=rows.units + 9))
     shop.deliver(3)
@@ -35,7 +46,8 @@ def test_a_backfill_gives_the_nights_numbers_after_corrections_retraining_and_ne
     backfill(str(shop), shop.day(1), shop.day(1), restated=True)
     assert shop.origins()[1] == ["night", "backfill", "restated"]
     assert shop.daily(1).model_id.equals(night.model_id)
-    assert shop.daily(1)["mean"].sum() > night["mean"].sum()
+    assert shop.daily(1)["mean"].sum() > night.model_mean.sum()
+    assert shop.daily(1).override_reason.isna().all()
 
     assert set(shop.daily().as_of) == {shop.day(3)}
     now = (
