@@ -28,7 +28,7 @@ class RunningDemand:
 
 
 def running_demand(forecast: Forecast, days: int) -> RunningDemand:
-    """For every lead time up to `days`. A longer one never has a lower quantile, and the first is the daily forecast."""
+    """For every lead time up to `days`. The first is the daily forecast, and a longer one never needs less."""
     spread, daily = forecast.spread, torch.tensor(forecast.quantiles[:, :days])
     mean, deviation = torch.tensor(forecast.mean[:, :days]), torch.tensor(spread.deviation[:, :days])
     size = torch.maximum(mean, deviation).amax(1, keepdim=True).clamp(min=1e-30)  # so that no square overflows
@@ -36,8 +36,8 @@ def running_demand(forecast: Forecast, days: int) -> RunningDemand:
     quantiles = torch.from_numpy(np.sort(quantiles.numpy())) * size[..., None]
     quantiles = quantiles.round().where(torch.tensor(spread.whole)[:, None, None], quantiles).maximum(daily)
     first_selling = ((mean > 0).cumsum(1) <= 1)[..., None]
-    quantiles = daily.where(first_selling, quantiles).numpy()
-    return RunningDemand(forecast.mean[:, :days].cumsum(1, dtype=np.float64), np.maximum.accumulate(quantiles, 1))
+    rising = np.maximum.accumulate(daily.where(first_selling, quantiles).numpy(), 1)
+    return RunningDemand(forecast.mean[:, :days].cumsum(1, dtype=np.float64), rising)
 
 
 def running_quantiles(mean: Tensor, deviation: Tensor, persistence: Tensor, levels: Sequence[float]) -> Tensor:

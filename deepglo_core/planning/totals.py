@@ -63,4 +63,4 @@ def group_codes(table: pd.DataFrame) -> NDArray[np.int64]:
     """Each row's place among the sorted distinct rows."""
     if table.empty:
         return np.zeros(len(table), np.int64)
-    return table.groupby(list(table.columns)).ngroup().to_numpy(np.int64)
+    return np.asarray(table.groupby(list(table.columns)).ngroup(), np.int64)

@@ -33,7 +33,7 @@ class Persistence(nn.Module):
         lasting = (lasting - 2.5).sigmoid()
         terms = [lasting, (1 - lasting) * (passing - 1.7).sigmoid(), 1 + 0.6 * tail.tanh(), 1.2 * lean.tanh()]
         terms.append(0.6 * (peak - 1).sigmoid() - 0.1)
-        # The days were calibrated on unseen sales, and these are not: so it may widen them much, and narrow them little.
+        # The days were calibrated on unseen sales and this is not, so it may narrow them only a little.
         return 0.9 + 0.8 * (width[:, None] - 2).sigmoid(), torch.stack(terms, 1)
 
 

@@ -22,4 +22,4 @@ def deviation_of(outputs: Outputs, unit: Tensor) -> Tensor:
     shares = torch.cat([levels[:1] * 0, (levels[1:] + levels[:-1]) / 2, levels[:1] * 0 + 1]).diff()
     variance = torch.tensordot(shares, (outputs.quantiles.permute(2, 0, 1) - outputs.mean).square_(), 1)
     # Whole units were blurred, and a slow seller's sales lie beyond the last quantile.
-    return (variance - unit**2 / 12).maximum(unit * outputs.mean / (1 + outputs.mean / (unit + 1e-9))).sqrt_()
+    return torch.maximum(variance - unit**2 / 12, unit * outputs.mean / (1 + outputs.mean / (unit + 1e-9))).sqrt_()

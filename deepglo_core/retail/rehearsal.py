@@ -37,7 +37,7 @@ def rehearse(
     persistence = fit_persistence(described, mean, deviation, actual, unit, weight, min(STEPS, budget))
 
     def in_units(values: Tensor) -> Tensor:
-        return (values * scale).unflatten(0, (-1, len(rows))).transpose(0, 1).cpu()
+        return torch.unflatten(values * scale, 0, (-1, len(rows))).transpose(0, 1).cpu()
 
     shared = measure_shared_errors(table.iloc[rows.numpy()], in_units(mean), in_units(UNSEEN * (actual - mean)))
     return persistence.cpu(), shared
