@@ -98,4 +98,6 @@ class Spoilt(SeasonalNaive):
 
 
 def daily(project, name="latest"):
-    return pd.read_parquet(project.forecasts / str(name) / DAILY_FILE)
+    # Given a path, pyarrow opens it for the footer and again for the rows, and a link may switch in between.
+    with (project.forecasts / str(name) / DAILY_FILE).open("rb") as file:
+        return pd.read_parquet(file)
