@@ -20,7 +20,8 @@ class SiblingLevels:
     def of(cls, series: pd.DataFrame, level: NDArray[np.float64]) -> SiblingLevels:
         series, level = series[level > 0], level[level > 0]
         terms = pd.DataFrame({"count": 1.0, "level": level, "log": np.log(level), "square": np.log(level) ** 2})
-        return cls({column: terms.groupby(pd.Index(series[column], dtype=str)).sum() for column in sorted(series)})
+        columns = sorted(series.columns)
+        return cls({column: terms.groupby(pd.Index(series[column], dtype=str)).sum() for column in columns})
 
     def __add__(self, other: SiblingLevels) -> SiblingLevels:
         return SiblingLevels(
