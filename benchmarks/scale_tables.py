@@ -45,7 +45,7 @@ def _against_peers(results: Results) -> Iterator[tuple[str, str, str, bool]]:
             f"Model forecast time on `m5` against {title}"
             + (f" (on {peer['series']:,} of its series)" if peer["series"] < model["series"] else ""),
             f"≥ {target:,}× faster",
-            f"{theirs / ours:,.0f}×: {ours:.3g} s against {theirs:.3g} s for 1,000 series on one thread. "
+            f"{theirs / ours:,.0f}×: {ours:.3f} s against {theirs:,.2f} s for 1,000 series on one thread. "
             f"{theirs / with_reading:,.0f}× with reading from the store",
             theirs / ours >= target,
         )

@@ -211,7 +211,7 @@ def _fill_open(cells: Cells, delivered: Delivered, meaning: Meaning, closed: Fla
 
 def _numbered(table: pd.DataFrame) -> Ints:
     """A number for each row that equal rows share, in order of first appearance."""
-    return table.groupby(list(table), sort=False).ngroup().to_numpy(np.int64)
+    return np.asarray(table.groupby(list(table), sort=False).ngroup(), np.int64)
 
 
 def _alike(*arrays: np.ndarray) -> tuple[Ints, Ints]:

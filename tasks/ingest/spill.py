@@ -216,7 +216,8 @@ class _Batch:
         np.minimum.at(first, numbers, lines[DAY].to_numpy())
         series = lines[self.keys].take(examples)
         ids = series_ids(series, self.keys)
-        self.series = earliest([self.series, series.assign(**{SERIES: ids, FIRST: first})[[SERIES, *self.keys, FIRST]]])
+        series.insert(0, SERIES, ids)
+        self.series = earliest([self.series, series.assign(**{FIRST: first})])
         return ids[numbers]
 
     def _too_many_bad_rows(self, name: str, read: Read) -> Problem | None:

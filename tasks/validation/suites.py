@@ -82,7 +82,7 @@ def run_bounds(table: pd.DataFrame, specs: Sequence[Spec]) -> list[Failure]:
     return [replace(failure, position=positions[failure.position]) for failure in failures]
 
 
-def _extremes(values: "pd.Series[float]") -> list[object]:
+def _extremes(values: "pd.Series[float]") -> Sequence[object]:
     """The least, the greatest, and a blank if there is one."""
     if isinstance(values.dtype, pd.CategoricalDtype):
         codes = values.cat.codes.to_numpy()

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from deepglo_core.data.outliers import DEFAULT_RATIO, find_outliers
+from deepglo_core.data.outliers import DEFAULT_RATIO, REACH, find_outliers
 
 
 def flagged(changes, level=5, days=200, scale=1.0):
@@ -36,3 +36,14 @@ def test_a_lumpy_seller_is_kept_from_its_first_lump(days):
 
 def test_a_lasting_change_of_level_is_no_outlier():
     assert flagged(dict.fromkeys(range(190, 200), 1_000_000)) == []
+
+
+def test_a_days_verdict_needs_no_more_than_reach_days_before_it():
+    random = np.random.default_rng(0)
+    net = random.poisson(random.lognormal(0, 1.5, (300, 1)), (300, 4 * REACH)).astype(np.float32)
+    rows, days = np.nonzero(random.random(net.shape) < 0.004)
+    net[rows, days] = 5000
+    net[rows[::2], (days[::2] + 20).clip(max=4 * REACH - 1)] = -5000
+    found = find_outliers(net, 50)[:, 2 * REACH :]
+    assert found.sum() > 100
+    np.testing.assert_array_equal(find_outliers(net[:, REACH:], 50)[:, REACH:], found)
