@@ -17,5 +17,9 @@ else:
 
         return DeepGLO
 
+    def __dir__() -> list[str]:
+        # A notebook completes names from this.
+        return [*globals(), "DeepGLO"]
+
 
 __all__ = ["DataError", "DeepGLO", "DeepGLOError", "ModelError", "ModelSettings", "Roles"]

@@ -75,7 +75,8 @@ class DeepGLO:
         """
         if horizon < 1:
             raise DataError(f"horizon must be at least 1, not {horizon}.")
-        settings = settings or ModelSettings()
+        _require_frames(sales=sales, attributes=attributes)
+        settings = ModelSettings.model_validate(settings or {})
         keys = (keys,) if isinstance(keys, str) else tuple(keys)
         columns = Columns(keys=keys, date=date, demand=demand, roles=roles or Roles(), country=country, region=region)
         history = _history(columns, sales, attributes, None)
@@ -85,6 +86,7 @@ class DeepGLO:
 
     def update(self, sales: pd.DataFrame, attributes: pd.DataFrame | None = None) -> DeepGLO:
         """Take in new or corrected sales, which replace any rows for the same series and date. Nothing is trained."""
+        _require_frames(sales=sales, attributes=attributes)
         cell = [*self.columns.keys, self.columns.date]
         if missing := [column for column in self.sales.columns if column not in sales]:
             raise DataError(f"The new sales have no column {missing[0]!r}.")
@@ -187,6 +189,9 @@ class DeepGLO:
     def _roll(self, plan: pd.DataFrame | None, horizon: int | None, device: str) -> tuple[Forecaster, Panel, int]:
         horizon = self.forecaster.horizon if horizon is None else horizon
         require_horizon(self.forecaster, horizon)
+        if isinstance(plan, int):
+            raise DataError(f"`plan` must be a pandas frame. For so many days ahead, pass horizon={plan}.")
+        _require_frames(plan=plan)
         if plan is not None:
             self._check_columns(plan)
         history = _history(self.columns, self.sales, self.attributes, plan)
@@ -233,6 +238,13 @@ class DeepGLO:
         except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
             raise ModelError(f"The model in {folder} is damaged or incomplete. Save it again.") from error
         return cls(load_forecaster(folder), columns, sales, attributes)
+
+
+def _require_frames(**arguments: object) -> None:
+    for name, value in arguments.items():
+        if value is not None and not isinstance(value, pd.DataFrame):
+            fix = "Read the file first, as with pd.read_csv." if isinstance(value, str | Path) else "Convert it first."
+            raise DataError(f"`{name}` must be a pandas frame, not {type(value).__name__}. {fix}")
 
 
 def _table(

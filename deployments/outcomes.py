@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -53,7 +55,14 @@ def print_backfill(project: Project, done: Backfilled) -> None:
     skipped = (
         f" {counted(old, 'date was', 'dates were')} already done." if (old := len(done.publications) - new) else ""
     )
-    console.print(f"Backfilled {counted(new, 'date')} into {_short(project.forecasts)}.{skipped}")
+    console.print(f"Backfilled {counted(new, 'date')}.{skipped}")
+    published, spares = Published(project), {card.id for card in Registry(project).cards() if card.spare}
+    for model_id, manifests in groupby((one.manifest for one in done.publications), attrgetter("model_id")):
+        first, *later = (_short(published.link(manifest.as_of)) for manifest in manifests)
+        folders = f"{first} to {later[-1].name}" if later else first
+        console.print(
+            f"  {folders}, by model {model_id}{', trained for past dates only' if model_id in spares else ''}"
+        )
 
 
 def _short(path: Path) -> Path:

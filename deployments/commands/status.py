@@ -41,7 +41,7 @@ def status(
 def _print(found: Status) -> None:
     lines = dict.fromkeys(("Forecast", "Last night", "Sales", "Live model"), "none yet")
     if forecast := found.forecast:
-        age = f"stale, since {found.expected_as_of} is due" if found.stale else "up to date"
+        age = f"stale, as the one from {found.expected_as_of} is due" if found.stale else "up to date"
         lines["Forecast"] = f"from {forecast.as_of}, {forecast.series:,} series: {age}"
     if night := found.last_night:
         ending = f": {night.message}" if night.message else ""
@@ -52,7 +52,7 @@ def _print(found: Status) -> None:
     if model := found.model:
         lines["Live model"] = f"{model.id} ({model.name}), trained on {model.history_days:,} days"
     for label, line in lines.items():
-        console.print(f"{label:<12}{line}")
+        console.print(f"{label:<12}{line}".replace("\n", "\n" + " " * 12))
 
     if found.accuracy and found.accuracy.scores:
         console.print(f"\nLive accuracy, against sales through {found.accuracy.as_of}")

@@ -91,6 +91,10 @@ def test_mistakes_are_named(model):
         model.predict(pd.DataFrame({"ID": ["a"], "date": ["2025-06-28"]}))
     with pytest.raises(DataError, match="nearest are:\n  id=007\n  id=7"):
         model.explain("07")
+    with pytest.raises(DataError, match="pass horizon=7"):
+        model.predict(7)
+    with pytest.raises(DataError, match=r"`sales` must be a pandas frame, not str\. Read the file"):
+        DeepGLO.fit("sales.csv", keys="id")
     with pytest.raises(DataError, match="whole numbers"):
         model.lead_time(0)
     with pytest.raises(DataError, match="'shop' is no key"):

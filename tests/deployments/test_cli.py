@@ -49,6 +49,17 @@ def test_a_night_prints_its_outcome_and_nothing_else(shop):
     ]
 
 
+def test_a_backfill_says_where_its_forecasts_are_and_which_model_made_them(deepglo, shop):
+    past = add_model(shop.project, shop.day(-5), live=False, spare=True).id
+    code, out, _ = deepglo("backfill", "--from", shop.day(-2), "--to", shop.day(0), "--project", shop)
+    assert code == 0
+    assert out.splitlines() == [
+        "Backfilled 3 dates.",
+        f"  {shop}/forecasts/2025-03-08 to 2025-03-09, by model {past}, trained for past dates only",
+        f"  {shop}/forecasts/2025-03-10, by model {shop.daily().model_id[0]}",
+    ]
+
+
 def test_a_users_mistake_gets_its_fix_and_an_exit_status(deepglo, tmp_path):
     code, out, err = deepglo("run", "--project", tmp_path / "[red]")
     assert (code, out) == (1, "")
@@ -66,6 +77,8 @@ def test_status_shows_a_refusal_and_fails_its_check_on_a_stale_forecast(deepglo,
     assert code == 0
     assert "from 2025-03-10, 12 series: stale" in out
     assert "refused" in out
+    assert "\n- [" in refusal
+    assert "\n            - [" in out
 
     code, out, err = deepglo("status", "--json", "--check", "--project", shop)
     found = json.loads(out)
