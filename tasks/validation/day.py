@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from deepglo.tasks.project import Project
+from deepglo.tasks.reports.wording import counted
 from deepglo.tasks.store.grid import date_of
 from deepglo.tasks.store.history import Arrivals
 from deepglo.tasks.validation.inspection import Inspection
@@ -57,7 +58,7 @@ def judge_day(project: Project, arrivals: Arrivals, day: dict[str, float], as_of
             _at_most("missing_share", most),
             "volume",
             f"{day['missing_share']:.0%} of the volume expected for {as_of} is missing: {day['volume']:,.6g} arrived "
-            f"in {day['rows']:,.0f} rows, where about {day['expected_volume']:,.6g} is usual",
+            f"in {counted(day['rows'], 'row')}, where about {day['expected_volume']:,.6g} is usual",
             "Rerun once the rest arrives. If the day really was so quiet, pass `--accept volume`.",
         ),
     ]
