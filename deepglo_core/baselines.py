@@ -17,7 +17,7 @@ from deepglo_core.data.spread import Spread
 from deepglo_core.forecaster import Diagnostics, Forecaster, Runtime, Stored, require_horizon
 from deepglo_core.parts.calendar import season_length
 from deepglo_core.parts.rolling import add_up
-from deepglo_core.sibling_levels import SiblingLevels
+from deepglo_core.parts.sibling_levels import SiblingLevels
 
 SEASONS_READ = 8
 BORROWED_ERROR = 0.5

@@ -20,8 +20,8 @@ from deepglo.tasks.backtest.results import METRICS_FILE, REPORT_FILE, Results
 from deepglo.tasks.backtest.scoring import score_entries
 from deepglo.tasks.backtest.windows import Window, back_to_back, by_training
 from deepglo.tasks.compute import open_runtime
+from deepglo.tasks.disk.scratch import scratch_folder
 from deepglo.tasks.project import Project
-from deepglo.tasks.scratch import scratch_folder
 from deepglo_core.errors import ModelError
 from deepglo_core.forecaster import Runtime
 

@@ -9,13 +9,13 @@ from deepglo.flows import artifacts
 from deepglo.flows.alerts import alert
 from deepglo.flows.intake import Intake
 from deepglo.flows.stages import progress_artifact, qualified, stage
+from deepglo.tasks.disk.scratch import scratch_folder
 from deepglo.tasks.models import gate, training
 from deepglo.tasks.models.card import GateResult, ModelCard
 from deepglo.tasks.models.registry import Registry
 from deepglo.tasks.models.selection import usable_live_model
 from deepglo.tasks.models.training import Trained
 from deepglo.tasks.project import Project
-from deepglo.tasks.scratch import scratch_folder
 from deepglo_core.forecaster import Runtime
 
 Purpose = Literal["challenger", "first", "spare"]

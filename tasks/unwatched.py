@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from deepglo.tasks.held import holding, is_held
+from deepglo.tasks.disk.held import holding, is_held
 from deepglo.tasks.project import Project
 
 _FOLDER = "running"

@@ -6,6 +6,7 @@ from datetime import date
 import numpy as np
 import pandas as pd
 
+from deepglo.tasks.disk.scratch import scratch_folder
 from deepglo.tasks.forecasts.manifest import Inputs
 from deepglo.tasks.forecasts.published import DAILY_FILE, Draft, Published
 from deepglo.tasks.forecasts.tables import write_forecast
@@ -13,7 +14,6 @@ from deepglo.tasks.models.card import GateResult
 from deepglo.tasks.models.registry import Registry
 from deepglo.tasks.models.training import register, train_stand_in
 from deepglo.tasks.project import Project
-from deepglo.tasks.scratch import scratch_folder
 from deepglo.tasks.settings import parse_settings
 from deepglo_core.baselines import SeasonalNaive
 from deepglo_core.data.frames import history_from_frame

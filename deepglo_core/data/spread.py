@@ -32,7 +32,7 @@ class SharedErrors(BaseModel, frozen=True):
         along = np.sqrt(np.arange(days) / max(1, self.horizon - 1))
         wider = [error for error in self.measured if set(error.columns) <= set(columns)]
         sizes = [error.first_day + (error.last_day - error.first_day) * along for error in wider]
-        return np.asarray(np.max(sizes, 0) if sizes else np.full(days, USUAL_SHARED_ERROR)) ** 2
+        return np.asarray(np.max(sizes or [np.full(days, USUAL_SHARED_ERROR)], 0) ** 2, np.float64)
 
 
 @dataclass(frozen=True)

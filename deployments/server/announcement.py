@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from deepglo.deployments.server.local import Address, ServerError
-from deepglo.tasks.atomic import staged
-from deepglo.tasks.held import holding, is_held
+from deepglo.tasks.disk.atomic import staged
+from deepglo.tasks.disk.held import holding, is_held
 
 FORMAT = 1
 ANNOUNCEMENT = "serve.json"

@@ -9,11 +9,11 @@ from deepglo.tasks.backtest.entries import forecast_windows
 from deepglo.tasks.backtest.results import Scores
 from deepglo.tasks.backtest.scoring import score_entries
 from deepglo.tasks.backtest.windows import Window
+from deepglo.tasks.disk.scratch import scratch_folder
 from deepglo.tasks.forecasts.daily import daily_table
 from deepglo.tasks.forecasts.published import DAILY_FILE
 from deepglo.tasks.forecasts.tables import Tables
 from deepglo.tasks.project import Project
-from deepglo.tasks.scratch import scratch_folder
 from deepglo_core.data.history import History
 from deepglo_core.forecaster import Forecaster, Runtime
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from deepglo.tasks.atomic import staged
 from deepglo.tasks.backtest.results import METRICS_FILE, REPORT_FILE, SIGNATURE
+from deepglo.tasks.disk.atomic import staged
 from deepglo.tasks.errors import SettingsError
 from deepglo.tasks.forecasts.published import DAILY_FILE, LEAD_TIME_FILE, TOTALS_FILE
 from deepglo.tasks.forecasts.row_groups import write_row_groups

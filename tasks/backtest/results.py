@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from deepglo.tasks.backtest.sum_results import LeadTimeResult, TotalsResult
 from deepglo.tasks.backtest.windows import Window
-from deepglo.tasks.records import Record
+from deepglo.tasks.disk.records import Record
 from deepglo_core.settings import ModelSettings
 
 METRICS_FILE, EXHIBITS_FILE, REPORT_FILE = "metrics.json", "exhibits.json", "report.html"

@@ -9,9 +9,9 @@ from pathlib import Path
 import pandas as pd
 import tomli_w
 
-from deepglo.tasks.atomic import STAGING_PREFIX, write_text
 from deepglo.tasks.demo import events
 from deepglo.tasks.demo.simulator import SALES_COLUMNS, Retailer, Simulation
+from deepglo.tasks.disk.atomic import STAGING_PREFIX, write_text
 from deepglo.tasks.errors import SettingsError
 from deepglo.tasks.settings import SETTINGS_FILE
 

@@ -12,14 +12,14 @@ import pyarrow.parquet as pq
 import sqlalchemy as sql
 from filelock import FileLock
 
-from deepglo.tasks.atomic import move_into_place
+from deepglo.tasks.disk.atomic import move_into_place
+from deepglo.tasks.disk.records import Record
+from deepglo.tasks.disk.scratch import scratch_folder
 from deepglo.tasks.errors import SettingsError
 from deepglo.tasks.forecasts.columns import OVERRIDE_REASON
 from deepglo.tasks.forecasts.published import DAILY_FILE, Published
 from deepglo.tasks.forecasts.spreadsheet import as_spreadsheet_text
 from deepglo.tasks.project import Project
-from deepglo.tasks.records import Record
-from deepglo.tasks.scratch import scratch_folder
 from deepglo.tasks.sources.formats.database import connect
 from deepglo_core.errors import DeepGLOError
 

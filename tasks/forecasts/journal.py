@@ -5,9 +5,9 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Literal
 
+from deepglo.tasks.disk.records import Record
 from deepglo.tasks.errors import Refused
 from deepglo.tasks.project import Project
-from deepglo.tasks.records import Record
 from deepglo_core.errors import DataError, DeepGLOError
 
 

@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from deepglo.tasks.disk.records import Record
 from deepglo.tasks.forecasts.summary import ForecastSummary
 from deepglo.tasks.project import Project
-from deepglo.tasks.records import Record
 from deepglo.tasks.settings import Settings
 from deepglo.tasks.store import SalesStore
 from deepglo_core.settings import Roles

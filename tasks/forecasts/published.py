@@ -14,13 +14,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from deepglo.tasks.atomic import STAGING_PREFIX, move_into_place, point, remove
+from deepglo.tasks.disk.atomic import STAGING_PREFIX, move_into_place, point, remove
+from deepglo.tasks.disk.scratch import scratch_folder
 from deepglo.tasks.forecasts.checks import VOLUME_CHECK
 from deepglo.tasks.forecasts.manifest import NIGHT_ORIGINS, Inputs, Manifest, Origin
 from deepglo.tasks.forecasts.summary import ForecastSummary
 from deepglo.tasks.models.registry import Registry
 from deepglo.tasks.project import Project
-from deepglo.tasks.scratch import scratch_folder
 from deepglo.tasks.store import SalesStore
 
 DAILY_FILE, LEAD_TIME_FILE, TOTALS_FILE = "daily.parquet", "lead_time.parquet", "totals.parquet"

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 import pandas as pd
 import pyarrow as pa
 
-from deepglo.tasks.atomic import STAGING_PREFIX
+from deepglo.tasks.disk.atomic import STAGING_PREFIX
 from deepglo.tasks.forecasts.daily import daily_table
 from deepglo.tasks.forecasts.lead_time import lead_time_table
 from deepglo.tasks.forecasts.partition import Forecasting, Part

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import date
 
-from deepglo.tasks.atomic import move_into_place
+from deepglo.tasks.disk.atomic import move_into_place
 from deepglo.tasks.errors import Refused
 from deepglo.tasks.ingest.drafts import discard
 from deepglo.tasks.ingest.staged import Staged

@@ -3,8 +3,8 @@
 from contextlib import ExitStack
 from pathlib import Path
 
+from deepglo.tasks.disk.scratch import scratch_folder
 from deepglo.tasks.ingest.staged import Staged
-from deepglo.tasks.scratch import scratch_folder
 
 _open: dict[Path, ExitStack] = {}
 

@@ -8,7 +8,7 @@ from functools import cached_property
 import pandas as pd
 import pyarrow as pa
 
-from deepglo.tasks.atomic import remove
+from deepglo.tasks.disk.atomic import remove
 from deepglo.tasks.ingest.plan_parts import ROW_GROUP, end_before, fold_ended
 from deepglo.tasks.ingest.plan_rows import plan_faults, plan_table
 from deepglo.tasks.project import Project

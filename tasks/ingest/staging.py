@@ -8,7 +8,7 @@ from typing import cast
 
 import pandas as pd
 
-from deepglo.tasks.atomic import remove
+from deepglo.tasks.disk.atomic import remove
 from deepglo.tasks.ingest.deliveries import Arrival, in_batches, read_entries, sort_out, write_entries
 from deepglo.tasks.ingest.drafts import close_draft, open_draft
 from deepglo.tasks.ingest.entries import take_note

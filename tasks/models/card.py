@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from deepglo.tasks.records import Record
+from deepglo.tasks.disk.records import Record
 from deepglo.tasks.settings import Settings
 from deepglo_core.data.meaning import all_roles
 from deepglo_core.settings import ModelSettings, Roles

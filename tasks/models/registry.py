@@ -4,11 +4,11 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from deepglo.tasks.atomic import move_into_place, remove
+from deepglo.tasks.disk.atomic import move_into_place, remove
+from deepglo.tasks.disk.records import DamagedRecord, Record
 from deepglo.tasks.errors import SettingsError
 from deepglo.tasks.models.card import ModelCard
 from deepglo.tasks.project import Project
-from deepglo.tasks.records import DamagedRecord, Record
 
 CARD_FILE, GATE_FOLDER, LIVE_FILE = "card.json", "gate", "live.json"
 

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
+from deepglo.tasks.disk.records import DamagedRecord
 from deepglo.tasks.errors import Refused
 from deepglo.tasks.models.card import ModelCard
 from deepglo.tasks.models.registry import LIVE_FILE, Registry
 from deepglo.tasks.project import Project
-from deepglo.tasks.records import DamagedRecord
 from deepglo.tasks.store import SalesStore
 from deepglo_core.data.history import History
 from deepglo_core.errors import ModelError, NewerFormat

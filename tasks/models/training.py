@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+from deepglo.tasks.disk.scratch import scratch_folder
 from deepglo.tasks.forecasts.published import Published
 from deepglo.tasks.models.card import STAND_IN, GateResult, ModelCard
 from deepglo.tasks.models.checking import check_model
 from deepglo.tasks.models.registry import GATE_FOLDER, Registry
 from deepglo.tasks.project import Project
-from deepglo.tasks.scratch import scratch_folder
 from deepglo_core.data.announced import without_new_items
 from deepglo_core.data.history import History
 from deepglo_core.forecaster import Forecaster, Runtime

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from deepglo.tasks.atomic import staged
+from deepglo.tasks.disk.atomic import staged
 from deepglo.tasks.errors import SettingsError
 from deepglo.tasks.forecasts.spreadsheet import as_spreadsheet_text
 

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from pydantic import BaseModel, computed_field
 
 from deepglo.tasks.compute import open_runtime
+from deepglo.tasks.disk.scratch import scratch_folder
 from deepglo.tasks.forecasts.partition import Forecasting, Part
 from deepglo.tasks.progress import report_progress
 from deepglo.tasks.project import Project
@@ -21,14 +22,13 @@ from deepglo.tasks.questions.trial_history import TrialHistory
 from deepglo.tasks.questions.trial_plan import read_trial
 from deepglo.tasks.questions.trial_table import require_replaceable, write_part, write_table
 from deepglo.tasks.reports.wording import counted
-from deepglo.tasks.scratch import scratch_folder
 from deepglo.tasks.store.overrides import read_overrides
 from deepglo_core.data.cells import Ints
 from deepglo_core.data.forecast import FALLBACK
 from deepglo_core.forecaster import Forecaster
 from deepglo_core.planning.naming import describe
 from deepglo_core.planning.what_if import Comparison, differs, side_by_side, unfamiliar_prices, unlearnt
-from deepglo_core.rolled import roll_reads_plan_of
+from deepglo_core.retail.rolled import roll_reads_plan_of
 
 
 class Amounts(BaseModel, frozen=True):

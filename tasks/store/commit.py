@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from deepglo.tasks.records import Record
+from deepglo.tasks.disk.records import Record
 from deepglo.tasks.store.grid import Span
 from deepglo_core.settings import Roles
 

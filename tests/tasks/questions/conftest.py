@@ -9,6 +9,7 @@ import pytest
 import tomli_w
 
 from deepglo.tasks.demo.simulator import SALES_COLUMNS, Retailer
+from deepglo.tasks.disk.scratch import scratch_folder
 from deepglo.tasks.forecasts.manifest import Inputs
 from deepglo.tasks.forecasts.partition import Forecasting
 from deepglo.tasks.forecasts.published import Draft, Published
@@ -18,7 +19,6 @@ from deepglo.tasks.ingest import take_in
 from deepglo.tasks.models.registry import Registry
 from deepglo.tasks.models.training import register, train_factors, train_hybrid, train_stand_in
 from deepglo.tasks.project import Project
-from deepglo.tasks.scratch import scratch_folder
 from deepglo.tasks.store import SalesStore
 from deepglo_core.forecaster import Runtime
 from deepglo_core.storage import load_forecaster

@@ -1,7 +1,7 @@
 import os
 import sys
 
-from deepglo.tasks.atomic import write_text
+from deepglo.tasks.disk.atomic import write_text
 from tests.publishing import march, project_in, publish
 
 

@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 
 from pydantic import BaseModel
 
-from deepglo.tasks.atomic import write_text
+from deepglo.tasks.disk.atomic import write_text
 from deepglo_core.errors import DeepGLOError
 
 

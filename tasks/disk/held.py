@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from deepglo.tasks.atomic import staged
+from deepglo.tasks.disk.atomic import staged
 
 
 @contextmanager

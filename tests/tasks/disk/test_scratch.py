@@ -1,11 +1,11 @@
 import subprocess
 import sys
 
-from deepglo.tasks.scratch import scratch_folder
+from deepglo.tasks.disk.scratch import scratch_folder
 
 DIES_AT_WORK = """
 import os, pathlib, signal, sys
-from deepglo.tasks.scratch import scratch_folder
+from deepglo.tasks.disk.scratch import scratch_folder
 with scratch_folder(pathlib.Path(sys.argv[1])) as folder:
     (folder / "half").write_text("written")
     os.kill(os.getpid(), signal.SIGKILL)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from deepglo.tasks.atomic import remove
+from deepglo.tasks.disk.atomic import remove
 
 _PREFIX = ".scratch-"
 
