@@ -73,6 +73,11 @@ class Panel:
     def step(self) -> pd.Timedelta:
         return self.dates[1] - self.dates[0]
 
+    @property
+    def observed(self) -> Flags:
+        """(series, history): where demand is known and the series could sell."""
+        return np.isfinite(self.demand) & self.can_sell[:, : self.history]
+
     def take(self, rows: NDArray[np.integer] | slice = slice(None), days: slice = slice(None)) -> Panel:
         """Some of the series over some of the dates, which must start no later than `as_of`."""
         span = slice(*days.indices(len(self.dates)))

@@ -65,6 +65,10 @@ def first_id(partition: int, partitions: int) -> int:
     return partition * _IDS // partitions
 
 
+def partition_of(series_id: int, partitions: int) -> int:
+    return series_id * partitions // _IDS
+
+
 def in_partition(partition: int, partitions: int) -> pc.Expression:
     low, high = first_id(partition, partitions), first_id(partition + 1, partitions) - 1
     return (pc.field(SERIES) >= low) & (pc.field(SERIES) <= high)
