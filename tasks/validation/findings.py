@@ -1,6 +1,6 @@
 """The problems that show across rows: of stores, of series, and of the source as a whole."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -19,23 +19,28 @@ _NAMED_STORES = 5
 _UNKNOWN = "Such days are unknown to the model, not zero."
 
 
-def store_problems(arrivals: Arrivals, inspections: Sequence[Inspection], since: int) -> Iterator[Problem]:
+def store_problems(
+    arrivals: Arrivals, inspections: Sequence[Inspection], since: int, refused: Collection[str]
+) -> Iterator[Problem]:
+    """`refused` holds the checks that refuse `as_of`. They have said so, and no model gets to see that day."""
     meaning, holds = arrivals.meaning, arrivals.holds
     column = meaning.store or None
     silent = sorted({row for found in inspections for row in found.stores.index[found.stores["silent"] > 0]})
     if silent and meaning.reported[:, -1].any():
         names = [f'"{meaning.stores[row]}"' for row in silent[:_NAMED_STORES]]
         names += [f"{len(silent) - len(names):,} more"] if len(silent) > len(names) else []
+        outlook = f"{_UNKNOWN} Their series are still forecast, and the next run takes in a late file."
         yield Problem(
             check="silent_store",
             level="quarantine",
             found=f"no sales arrived on {date_of(meaning.as_of)} for {listed(names)}",
-            fix=f"{_UNKNOWN} Their series are still forecast, and the next run takes in a late file.",
+            fix="" if refused else outlook,
             column=column,
             value=meaning.stores[silent[0]],
             count=len(silent),
         )
     start = max(since - meaning.first, 0)
+    resend = "Send them again." if refused else f"{_UNKNOWN} Send them again."
     kinds: list[tuple[str, Level, str]] = [
         ("volume", "quarantine", "too little arrived"),
         ("units", "quarantine", "the quantities look to be in other units"),
@@ -43,7 +48,7 @@ def store_problems(arrivals: Arrivals, inspections: Sequence[Inspection], since:
         ("surge", "note", "far more arrived than usual"),
     ]
     for check, level, what in kinds:
-        days, stores = np.nonzero(getattr(holds, check)[:, start:].T)
+        days, stores = np.nonzero(getattr(holds, check)[:, start : -1 if check in refused else None].T)
         if len(days):
             day, store = start + days[-1], stores[-1]
             where = "" if meaning.store == WHOLE_SOURCE else f' for "{meaning.stores[store]}"'
@@ -54,7 +59,7 @@ def store_problems(arrivals: Arrivals, inspections: Sequence[Inspection], since:
                 check=check,
                 level=level,
                 found=f"{what}{where} on {date_of(meaning.first + day)}{share}{others}",
-                fix="Check that no rows were sent twice." if level == "note" else f"{_UNKNOWN} Send them again.",
+                fix="Check that no rows were sent twice." if level == "note" else resend,
                 column=column,
                 value=meaning.stores[store] or None,
                 count=len(days),

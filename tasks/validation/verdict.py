@@ -54,6 +54,8 @@ def validate(
     inspections = mapper(work, range(history.partitions))
     measures = measure_day(arrivals, inspections, history.series_count)
 
+    standing = {a.check for a in accepted if a.check in _OF_THE_SOURCE or (a.check in _OF_A_DATE and a.as_of == as_of)}
+    standing.update(accept)
     demand = project.settings.sales.demand
     of_source = list(source_problems(arrivals, snapshot.commit))
     problems = [
@@ -63,12 +65,12 @@ def validate(
     if staged.afresh:
         problems += schema_problems(snapshot.commit)
     if not any(problem.check == "frequency" for problem in of_source) or "frequency" in {a.check for a in accepted}:
-        problems += judge_day(project, arrivals, measures, as_of)
-        problems += store_problems(arrivals, inspections, since)
+        of_day = judge_day(project, arrivals, measures, as_of)
+        refused = {problem.check for problem in of_day if problem.level == "refuse"} - standing
+        problems += [*of_day, *store_problems(arrivals, inspections, since, refused)]
     problems += series_problems(inspections, demand if isinstance(demand, str) else None)
 
-    standing = {a.check for a in accepted if a.check in _OF_THE_SOURCE or (a.check in _OF_A_DATE and a.as_of == as_of)}
-    problems = [_if_accepted(problem, {*accept, *standing}) for problem in problems]
+    problems = [_if_accepted(problem, standing) for problem in problems]
     refusals = [problem for problem in problems if problem.level == "refuse"]
     return ValidationReport(
         as_of=as_of,

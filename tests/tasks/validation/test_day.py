@@ -49,6 +49,8 @@ def test_over_half_the_volume_missing_is_refused_as_late_until_it_arrives(chain)
     report = chain.write("a.csv", sales(42, "A")).refused()
     assert report.late
     assert "of the volume expected for 2024-02-12 is missing" in problem(report, "volume").message
+    assert '"B" and "C"' in report.refusal
+    assert "still forecast" not in report.refusal
     assert ValidationReport.model_validate_json(report.model_dump_json()) == report
     assert chain.write("bc.csv", sales(42, "BC")).night().outcome == "pass"
 
@@ -63,7 +65,9 @@ def test_freshness_is_judged_against_the_date_asked_for(chain):
 def test_a_broken_feed_is_refused_and_never_blocks_or_enters_a_later_night(chain, factor, check):
     report = chain.write("42.csv", scaled(sales(42), factor)).refused()
     assert (problem(report, check).level, report.late) == ("refuse", check == "volume")
+    assert report.refusal.count(f"[{check}]") == 1
     assert chain.write("43.csv", sales(43)).night().outcome == "quarantine"
+    assert "unknown to the model" in problem(chain.report, check).fix
     assert np.isnan(chain.panel().demand[:, 41:]).mean(axis=0).tolist() == [0, 1, 0]
 
 
@@ -90,6 +94,7 @@ def test_an_accepted_event_is_recorded_and_kept_and_does_not_switch_the_checks_o
 
 def test_stores_whose_closing_was_accepted_are_not_waited_for_again(chain):
     assert problem(chain.write("42.csv", sales(42, "A")).night(accept=["volume"]), "volume").accepted
+    assert "still forecast" in problem(chain.report, "silent_store").fix
     assert chain.write("43.csv", sales(43, "A")).night().outcome != "refuse"
 
 
