@@ -89,7 +89,9 @@ def sort_out(
         entry = replace(before or Entry(delivery.name, next_id), stamp=delivery.stamp, digest=digest)
         next_id += before is None
         same = before is not None and digest is not None and digest == before.digest
-        if same and not reread:
+        # Its original may have moved on since, and the store still has these rows under that name.
+        is_stored_copy = entry.copy_of is not None and entries[entry.copy_of].first is not None
+        if same and (is_stored_copy or not reread):
             skipped[entry.name] = entry
         elif digest and (original := originals.setdefault(digest, entry.name)) != entry.name:
             skipped[entry.name] = replace(entry, copy_of=original, fault=None)

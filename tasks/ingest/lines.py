@@ -53,12 +53,15 @@ def sum_lines(lines: pd.DataFrame) -> pd.DataFrame:
 
 
 def settle(given: pd.DataFrame, orders: Ints, *, add: bool) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The rows to store for what deliveries give, and those of them that share their cell with another sale."""
+    """The rows to store for what deliveries give, and those of them that share their cell with another sale.
+
+    `orders` has a number for each row. In a cell, the highest is the latest, and among equals the last row.
+    """
     cells = cell_numbers(given)
     shared = np.zeros(len(cells), dtype=bool) if _ascend(cells) else pd.Series(cells).duplicated(keep=False).to_numpy()
     if not shared.any():
         return given.assign(**{SHOWN: True}), given[:0]
-    order = np.lexsort((orders[given[DELIVERY].to_numpy()[shared]], cells[shared]))
+    order = np.lexsort((orders[shared], cells[shared]))
     rivals, cells = given[shared].take(order), cells[shared][order]
     observed = rivals[DEMAND].notna().to_numpy()
     if not add:
@@ -80,6 +83,18 @@ def settle(given: pd.DataFrame, orders: Ints, *, add: bool) -> tuple[pd.DataFram
     sales = np.repeat(np.add.reduceat(observed, starts, dtype=int), np.diff(starts, append=len(rivals)))
     rows = pd.concat([given[~shared].assign(**{SHOWN: True}), rivals.assign(**{SHOWN: False}), settled])
     return rows.reset_index(drop=True), rivals[observed & (sales > 1)]
+
+
+def stored_orders(stored: pd.DataFrame, orders: Ints) -> Ints:
+    """For `settle`, from each delivery's order. A cell's hidden rows are stored oldest first, and they stay so.
+
+    A rolling export is the latest every night, but not for the days that have rolled out of it.
+    """
+    own, hidden = orders[stored[DELIVERY].to_numpy()], ~stored[SHOWN].to_numpy()
+    if hidden.any():
+        newest_first = pd.Series(own[hidden][::-1]).groupby(cell_numbers(stored[hidden])[::-1])
+        own[hidden] = newest_first.cummin().to_numpy()[::-1]
+    return own
 
 
 def in_cell_order(rows: pd.DataFrame) -> pd.DataFrame:

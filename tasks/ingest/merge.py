@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from deepglo.tasks.ingest.lines import cell_numbers, in_cell_order, settle, sum_lines
+from deepglo.tasks.ingest.lines import cell_numbers, in_cell_order, settle, stored_orders, sum_lines
 from deepglo.tasks.ingest.spill import store_days
 from deepglo.tasks.ingest.spill_files import SpillFile
 from deepglo.tasks.store.cell_rows import DELIVERY, SETTLED, SHOWN, cell_schema, sales_table, to_frame, to_table
@@ -36,7 +36,10 @@ class Merging:
     """The first day of each rolling export that now has only the end of it. That day stays as it is stored."""
     store_keys: tuple[str, ...]
     orders: Ints
+    orders_before: Ints
+    """Each delivery's order by its id, tonight and at the last commit."""
     read: Sequence[int]
+    last_sale: int
     add: bool
 
 
@@ -62,34 +65,38 @@ def merge(merging: Merging, work: tuple[int, Mapping[int, Span]]) -> Merged:
     if merging.clipped:
         arrived = arrived[~_on_days(arrived, merging.clipped)]
     blocks = arrived[DAY].to_numpy() // BLOCK_DAYS
-    replaced = _Replaced(merging, partition)
+    replaced, split = _Replaced(merging, partition), merging.before.commit.partitions != partitions
     for block, span in spans.items():
         table = sales_table(block, partition)
-        whole = merging.before.commit.partitions != partitions or _is_due(merging.before, table, block, span)
+        whole = split or _is_due(merging, table, block, span)
         new = arrived[blocks == block]
         old = _stored_rows(merging, partition, block, block_span(block) if whole else span)
         if len(old):
             both = to_frame([to_table(old, schema), to_table(new, schema)], schema)
             old, new = both[: len(old)], both[len(old) :]
         given = sum_lines(new)
+        orders = merging.orders[given[DELIVERY].to_numpy()]
         if len(old):
-            given = pd.concat([old[(old[DELIVERY] != SETTLED).to_numpy() & ~replaced(old)], given], ignore_index=True)
-        rows, rivals = settle(given, merging.orders, add=merging.add)
+            stays = (old[DELIVERY] != SETTLED).to_numpy() & ~replaced(old)
+            given = pd.concat([old[stays], given], ignore_index=True)
+            orders = np.append(stored_orders(old, merging.orders_before)[stays], orders)
+        rows, rivals = settle(given, orders, add=merging.add)
         _count_overlaps(merged, rivals, merging.read)
         changes = _changes(old, rows, schema, merged) if len(old) else rows
         merged.added_demand += _total(rows) - _total(old)
         if len(changes):
             merged.changed.append((int(changes[DAY].min()), int(changes[DAY].max())))
-        if len(changes) or (whole and len(rows)):
+        if len(changes) or (split and len(rows)):
             layer = rows if whole else changes
             draft.write(table, to_table(in_cell_order(layer), schema))
             merged.written[table] = whole
     return merged
 
 
-def _is_due(before: Snapshot, table: str, block: int, span: Span) -> bool:
-    """Whether to write a block whole: when it is deep, or at its last day, after which its layers would stay."""
-    closes = span[1] == block_span(block)[1] and not before.commit.holds(span[1])
+def _is_due(merging: Merging, table: str, block: int, span: Span) -> bool:
+    """Whether to write a block whole: when it is deep, or its last day has sold and its layers would stay for good."""
+    before = merging.before
+    closes = span[1] == block_span(block)[1] <= merging.last_sale and not before.commit.holds(span[1])
     return before.is_deep(table) or (closes and table in before.commit.layers)
 
 

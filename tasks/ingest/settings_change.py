@@ -76,7 +76,9 @@ def _holds_more(head: Snapshot, deliveries: Sequence[Delivery]) -> bool:
     """Whether the store may have days that the source no longer has."""
     stamps = {delivery.name: delivery.stamp for delivery in deliveries}
     entries = [entry for entry in read_entries(head).values() if entry.first is not None]
-    return head.commit.rolled or any(entry.stamp is None or stamps.get(entry.name) != entry.stamp for entry in entries)
+    return head.commit.rolled or any(
+        entry.copy_of or entry.stamp is None or stamps.get(entry.name) != entry.stamp for entry in entries
+    )
 
 
 def _rules(settings: Settings) -> Rules:

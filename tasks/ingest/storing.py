@@ -38,9 +38,10 @@ class Storing:
         before = self.before.commit
         reads = {delivery: read for spilled in self.spills for delivery, read in spilled.reads.items()}
         sound = [arrival for arrival in self.arrivals if not reads[arrival.entry.id].fault]
+        # An empty file's entry has the days of an earlier version, which only the store still has.
         withdrawn = {
             entry.id: (entry.first, entry.last)
-            for entry in (arrival.entry for arrival in sound if arrival.is_reread)
+            for entry in (arrival.entry for arrival in sound if arrival.is_reread and reads[arrival.entry.id].days)
             if entry.first is not None and entry.last is not None
         }
         touched = [*spans_of(day for arrival in sound for day in reads[arrival.entry.id].days), *withdrawn.values()]
@@ -49,16 +50,19 @@ class Storing:
             touched += map(block_span, tallied_blocks(self.before))
             layers = {table: at for table, at in draft.commit.layers.items() if not table.startswith("sales/")}
             draft = draft.amended(partitions=partitions, layers=layers)
+        may_roll = [arrival for arrival in sound if before.rolled or not arrival.is_reread]
         merging = Merging(
             before=self.before,
             draft=draft,
             files=[file for spilled in self.spills for file in spilled.files],
             covered=[spilled.covered for spilled in self.spills if spilled.covered],
             withdrawn=withdrawn,
-            clipped={a.entry.id: min(reads[a.entry.id].days) for a in sound if _is_clipped(a, reads[a.entry.id])},
+            clipped={a.entry.id: min(reads[a.entry.id].days) for a in may_roll if _is_clipped(a, reads[a.entry.id])},
             store_keys=self.store_keys,
             orders=orders(self.entries.values()),
+            orders_before=orders((self.entries | {a.entry.name: a.before for a in sound if a.before}).values()),
             read=[arrival.entry.id for arrival in sound],
+            last_sale=max((reads[arrival.entry.id].last_sale or 0 for arrival in sound), default=0),
             add=self.sales.overlap == "sum",
         )
         runs = in_runs(_by_block(touched), BLOCKS_AT_ONCE)
@@ -96,7 +100,7 @@ def _is_clipped(arrival: Arrival, read: Read) -> bool:
     before = arrival.before
     if before is None or before.first is None or before.last is None or read.span is None:
         return False
-    return before.first <= read.span[0] < before.last and not arrival.is_reread and read.starts_midday
+    return before.first <= read.span[0] < before.last and read.starts_midday
 
 
 def _by_block(spans: Iterable[Span]) -> dict[int, Span]:

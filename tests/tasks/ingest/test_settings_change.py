@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.chain import Chain, day, problem, sales
+from tests.chain import Chain, assert_same, day, problem, sales
 
 
 @pytest.mark.parametrize("old_file_stays", [True, False])
@@ -15,6 +15,26 @@ def test_a_new_covariate_is_read_from_unchanged_files_and_no_history_is_lost(tmp
     assert chain.demand("A", "x").tolist() == [1, 2]
     np.testing.assert_array_equal(chain.panel().past["visits"][0], [7 if old_file_stays else np.nan, 8])
     assert not chain.panel(commit=1).past
+
+
+@pytest.mark.parametrize("remaining", [sales(0)[:0], sales(1), sales(0)], ids=["empty", "shorter", "a copy"])
+def test_days_that_have_dropped_out_of_a_file_outlast_new_settings(tmp_path, remaining):
+    chain = Chain(tmp_path, store="store").write("first.csv", sales(0)).write("export.csv", sales([1, 2]))
+    chain.night()
+    before = chain.panel()
+    chain.write("export.csv", remaining).night()
+    chain.configure(store="store", overlap="sum")
+    chain.night()
+    assert_same(chain.panel(), before)
+
+
+def test_new_settings_do_not_add_an_archived_copy_to_the_export_that_it_came_from(tmp_path):
+    chain = Chain(tmp_path, overlap="sum").write("today.csv", sales(0, units=1))
+    chain.night()
+    chain.write("archived.csv", sales(0, units=1)).write("today.csv", sales(1, units=2)).night()
+    chain.configure({"validation": {"max_years": 30}}, overlap="sum")
+    chain.night()
+    assert chain.demand("A", "x").tolist() == [1, 2]
 
 
 @pytest.mark.parametrize("old_file_stays", [True, False])

@@ -123,6 +123,9 @@ def test_a_window_that_starts_in_the_middle_of_a_day_does_not_halve_that_day(tmp
     chain.write("export.csv", log[:60]).night()
     chain.write("export.csv", log[15:70]).night()
     assert chain.demand("A", "x").tolist() == [10] * 7
+    chain.configure(overlap="sum")
+    chain.night()
+    assert chain.demand("A", "x").tolist() == [10] * 7
 
 
 def test_a_query_rereads_a_trailing_window_under_the_same_rule(tmp_path):
