@@ -57,7 +57,7 @@ class NumberStyle:
             return math.nan
         if self.flags and text in FLAGS:
             return FLAGS[text]
-        scale = 100.0 if text.endswith("%") else 1.0
+        scale = 100.0 if ascii_signs(text).endswith("%") else 1.0
         text = bare_number(text)
         if _AMBIGUOUS.fullmatch(text) and any(mark in text for mark in self.distrusted):
             return None
@@ -93,9 +93,14 @@ def ambiguous_spelling(text: str) -> str:
     return "1,234" if "," in bare_number(text) else "1.234"
 
 
+def ascii_signs(text: str) -> str:
+    """With a typeset minus, and full-width digits and signs, as a plain keyboard types them."""
+    return text.translate(_TO_ASCII)
+
+
 def bare_number(text: str) -> str:
     """Without a currency or percent sign, and with any minus in front."""
-    text = text.translate(_TO_ASCII).removesuffix("%").rstrip()
+    text = ascii_signs(text).removesuffix("%").rstrip()
     if negative := _NEGATIVE.fullmatch(text):
         text = f"-{negative[1] or negative[2]}"
     return _CURRENCY.sub(r"\1", text)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from deepglo.tasks.settings.sources import TableSettings
 from deepglo.tasks.sources.formats import read_cells
 from deepglo.tasks.sources.interpret import Interpreter, Mask
-from deepglo.tasks.sources.numbers import NumberStyle
+from deepglo.tasks.sources.numbers import NumberStyle, ascii_signs
 from deepglo.tasks.sources.rows import ROW, Delivery, Rows
 from deepglo.tasks.sources.scoped import day_names, read_days, unknown_column, wanted_columns
 from deepglo.tasks.sources.text import read_text
@@ -70,7 +70,7 @@ def _numbers(reader: Interpreter, name: str, parse: Parse) -> tuple[NDArray[np.f
     marks = reader.source.decimal or (",." if cells.separator == ";" else ".,")
     for chosen, possible in ((typed, "."), (~typed, marks)):
         text = read_text(cells.columns[name].filter(chosen))
-        readings = [parse(cell, possible) for cell in text.categories]
+        readings = [parse(ascii_signs(cell), possible) for cell in text.categories]
         expected = {
             cell: words for cell, words in zip(text.categories, readings, strict=True) if isinstance(words, str)
         }
@@ -86,16 +86,19 @@ def _readings(text: str, marks: Sequence[str]) -> list[float]:
 
 def _factor(text: str, marks: Sequence[str]) -> float | str:
     if not (readings := _readings(text, marks)):
-        return "a factor such as 1.2, 120% or +20%"
+        return "a factor such as 1.2, or a change such as +20% or -20%"
     # No factor runs to thousands, so "1,125" is one and an eighth.
-    number, signed = min(readings, key=abs), text.startswith(("+", "-", "−"))
+    number, signed = min(readings, key=abs), text.startswith(("+", "-"))
     if math.isnan(number):
         return number
     if text.endswith("%") and signed:
         number += 1
-    elif text.endswith("%") and 0 <= number < 1:
-        # A spreadsheet saves "+20%" as "20%".
-        return f"a factor with one meaning (write {1 + number:g} to raise the forecast, or {number:g} to cut it)"
+    elif text.endswith("%") and number >= 0:
+        # A spreadsheet saves "+150%" as "150%", so without a sign it may be a change or a share.
+        return (
+            f"a factor with one meaning (write {1 + number:g} for {100 * number:g}% more, "
+            f"or {number:g} for {100 * number:g}% of the forecast)"
+        )
     elif signed:
         return "a factor with no sign (1.2 raises the forecast by 20%, and 0.8 cuts it by 20%)"
     if not 0 <= number <= LARGEST_FACTOR:

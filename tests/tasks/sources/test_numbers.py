@@ -34,6 +34,7 @@ def parse(text, decimal=None):
         ("3-", None, -3),
         ("−3", None, -3),
         ("15%", None, 0.15),
+        ("15\uff05", None, 0.15),
         ("\uff12\uff0e\uff15", None, 2.5),
     ],
 )

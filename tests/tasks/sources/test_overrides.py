@@ -42,10 +42,11 @@ def test_files_as_spreadsheets_save_them_read_as_the_clean_one(tmp_path):
         pd.testing.assert_frame_equal(meaning(runs), meaning(clean))
 
 
-def test_a_factor_may_be_a_percentage_and_a_date_day_first(tmp_path):
-    rows = "".join(f"02/03/2025;{cell}\n" for cell in ("1.2", "1,2", "120%", "+20 %", "-20%", "-100%", "0"))
+def test_a_factor_may_be_a_signed_percentage_and_a_date_day_first(tmp_path):
+    cells = ("1.2", "1,2", "+150%", "+20 %", "\uff0b5\uff05", "-20%", "−20%", "-100%", "0")
+    rows = "".join(f"02/03/2025;{cell}\n" for cell in cells)
     table = read(tmp_path, f"day;factor\n{rows}", date_order="day-first")[0].table
-    assert table[FACTOR].tolist() == pytest.approx([1.2, 1.2, 1.2, 1.2, 0.8, 0, 0])
+    assert table[FACTOR].tolist() == pytest.approx([1.2, 1.2, 2.5, 1.2, 1.05, 0.8, 0.8, 0, 0])
     assert set(table[FROM]) == set(table[TO]) == {pd.Timestamp("2025-03-02")}
 
 
@@ -53,15 +54,14 @@ def test_a_workbooks_percentages_are_read_as_they_are_shown(tmp_path):
     book = openpyxl.Workbook()
     sheet = book.create_sheet("rules")
     sheet["C2"], sheet["D2"] = "from", "factor"
-    cells = [(0.2, "0%"), (0.2, "General"), (-0.2, "0.0%"), (1.1, "0%"), (0.2, "+0%;-0%"), (0.5, '0.0 "% off"')]
+    cells = [(0.2, "0%"), (0.2, "General"), (-0.2, "0.0%"), (1.5, "0%"), (0.2, "+0%;-0%"), (0.5, '0.0 "% off"')]
     for row, (number, shown) in enumerate(cells, 4):
         sheet.cell(row, 3, date(2025, 3, 1))
         sheet.cell(row, 4, number).number_format = shown
     book.save(tmp_path / "overrides.xlsx")
     (rows,) = read(tmp_path, name="overrides.xlsx")
-    assert rows.table[FACTOR].tolist() == pytest.approx([0.2, 0.8, 1.1, 1.2, 0.5])
-    ((row, column, cell, expected),) = rows.unreadable.to_numpy()
-    assert (row, column, cell, "write 1.2 to raise" in expected) == (4, "factor", "20%", True)
+    assert rows.table[FACTOR].tolist() == pytest.approx([0.2, 0.8, 1.2, 0.5])
+    assert rows.unreadable.to_numpy()[:, :3].tolist() == [[4, "factor", "20%"], [7, "factor", "150%"]]
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,9 @@ def test_a_workbooks_percentages_are_read_as_they_are_shown(tmp_path):
         ("2025-03-01;;;", "value", "a factor or a value"),
         ("2025-03-01;;-0.2;", "factor", "no sign"),
         ("2025-03-01;;+0.2;", "factor", "no sign"),
-        ("2025-03-01;;20%;", "factor", "write 1.2 to raise the forecast, or 0.2 to cut it"),
+        ("2025-03-01;;20%;", "factor", "write 1.2 for 20% more, or 0.2 for 20% of the forecast"),
+        ("2025-03-01;;100%;", "factor", "write 2 for 100% more, or 1 for 100% of the forecast"),
+        ("2025-03-01;;150%;", "factor", "write 2.5 for 150% more, or 1.5 for 150% of the forecast"),
         ("2025-03-01;;-120%;", "factor", "from 0 to 100"),
         ("2025-03-01;;120;", "factor", "from 0 to 100"),
         ("2025-03-01;;double;", "factor", "such as 1.2"),
