@@ -89,6 +89,7 @@ def test_a_copy_of_a_forecast_is_never_sales_under_any_name(tmp_path):
     forecast = pd.DataFrame({"sku": ["A"], "as_of": "2024-01-01", "date": "2024-01-02", "mean": 1.5, "p10": 1.0})
     forecast.to_csv(tmp_path / "drops/orders.csv", index=False, encoding="utf-8-sig")
     forecast.to_parquet(tmp_path / "drops/orders.parquet")
+    forecast.drop(columns="date").assign(days=7, days_note="blank").to_parquet(tmp_path / "drops/cover.parquet")
     assert read(tmp_path, source="drops/*", demand=None, count_rows=True).sales == [("A", "2024-01-01", 1)]
     forecast.assign(units=4).to_csv(tmp_path / "drops/orders.csv", index=False)
     assert read(tmp_path, source="drops/orders.*").sales == [("A", "2024-01-02", 4)]
