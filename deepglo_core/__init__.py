@@ -6,14 +6,14 @@ from deepglo_core.errors import DataError, DeepGLOError, ModelError
 from deepglo_core.settings import ModelSettings, Roles
 
 if TYPE_CHECKING:
-    from deepglo_core.notebook import DeepGLO
+    from deepglo_core.notebook.model import DeepGLO
 else:
 
     def __getattr__(name: str) -> object:
         # Loaded on first use, so that commands which need no model start without torch.
         if name != "DeepGLO":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from deepglo_core.notebook import DeepGLO
+        from deepglo_core.notebook.model import DeepGLO
 
         return DeepGLO
 

@@ -15,3 +15,9 @@ class ModelError(DeepGLOError):
 
 class NewerFormat(ModelError):
     """A later release stored this, so it is whole but cannot be read here."""
+
+
+def require_readable(what: object, found: int, newest: int) -> None:
+    """Refuse a stored format that is newer than the `newest` that this release reads."""
+    if found > newest:
+        raise NewerFormat(f"{what} has format {found}, and this deepglo reads up to {newest}. Upgrade deepglo.")

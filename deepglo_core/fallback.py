@@ -7,6 +7,7 @@ import numpy as np
 from deepglo_core.baselines import SeasonalNaive
 from deepglo_core.data.forecast import FALLBACK, Forecast
 from deepglo_core.data.panel import Flags, Panel
+from deepglo_core.errors import ModelError
 from deepglo_core.parts.calendar import season_length
 
 ABSURD_MEAN, ABSURD_QUANTILE = 50, 500
@@ -26,6 +27,15 @@ def with_fallbacks(forecast: Forecast, panel: Panel) -> Forecast:
     methods = np.where(np.isin(np.arange(len(panel)), rows), FALLBACK, forecast.method)
     spread = forecast.spread.with_rows(rows, naive.spread)
     return replace(forecast, mean=mean, quantiles=quantiles, method=methods, spread=spread)
+
+
+def require_mostly_sound(model: str, fallbacks: int, sellable: int, remedy: str) -> None:
+    """When over half of the series that can sell have fallen back, they are not odd: the model is."""
+    if 2 * fallbacks > sellable:
+        raise ModelError(
+            f"The {model} model's forecast is impossible or absurd for {fallbacks:,} of {sellable:,} series, "
+            f"so the model is at fault. {remedy}, with a lower `learning_rate` if one is set."
+        )
 
 
 def _impossible(forecast: Forecast) -> Flags:

@@ -7,7 +7,7 @@ from typing import Any
 
 import safetensors.torch
 
-from deepglo_core.errors import ModelError, NewerFormat
+from deepglo_core.errors import ModelError, require_readable
 from deepglo_core.forecaster import Forecaster, Stored
 from deepglo_core.models import restore_forecaster
 
@@ -36,11 +36,7 @@ def load_forecaster(folder: Path) -> Forecaster:
     damaged = f"The model in {folder} is damaged or incomplete. Restore it from a backup, or train a new one."
     try:
         description = json.loads((folder / DESCRIPTION).read_bytes())
-        if description["format_version"] > FORMAT_VERSION:
-            raise NewerFormat(
-                f"The model in {folder} has format {description['format_version']}, and this deepglo reads "
-                f"up to {FORMAT_VERSION}. Upgrade deepglo."
-            )
+        require_readable(f"The model in {folder}", description["format_version"], FORMAT_VERSION)
         weights = (folder / WEIGHTS).read_bytes()
         name, values, checksum = description["name"], description["values"], description["checksum"]
     except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
@@ -48,10 +44,6 @@ def load_forecaster(folder: Path) -> Forecaster:
     if checksum != _checksum(values, weights):
         raise ModelError(damaged)
     return restore_forecaster(name, Stored(values, safetensors.torch.load(weights)))
-
-
-def weights_digest(folder: Path) -> str:
-    return hashlib.sha256((folder / WEIGHTS).read_bytes()).hexdigest()
 
 
 def _checksum(values: dict[str, Any], weights: bytes) -> str:

@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 from pydantic import BaseModel
 
 from deepglo.tasks.disk.atomic import write_text
-from deepglo_core.errors import DeepGLOError
+from deepglo_core.errors import DeepGLOError, require_readable
 
 
 class DamagedRecord(DeepGLOError):
@@ -24,10 +24,7 @@ class Record(BaseModel, frozen=True):
     def read(cls, path: Path) -> Self:
         try:
             values = json.loads(path.read_bytes())
-            if values["format"] > cls.FORMAT:
-                raise DeepGLOError(
-                    f"{path} has format {values['format']}, and this version reads {cls.FORMAT}. Upgrade deepglo."
-                )
+            require_readable(path, values["format"], cls.FORMAT)
             return cls.model_validate(values)
         except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
             raise DamagedRecord(f"{path} is missing or damaged. Restore it from a backup, or delete it.") from error

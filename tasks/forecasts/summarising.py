@@ -11,8 +11,7 @@ from deepglo.tasks.forecasts.lead_time import NOTES, LeadTimes
 from deepglo.tasks.forecasts.partition import Forecasting, Part
 from deepglo.tasks.forecasts.summary import RECENT_DAYS, ForecastSummary
 from deepglo_core.data.forecast import FALLBACK
-from deepglo_core.errors import ModelError
-from deepglo_core.fallback import absurd
+from deepglo_core.fallback import absurd, require_mostly_sound
 
 
 @dataclass(frozen=True)
@@ -51,12 +50,7 @@ def summarise(job: Forecasting, parts: Sequence[PartSummary]) -> ForecastSummary
     methods = sum((part.methods for part in parts), Counter[str]())
     counts = sum((part.counts for part in parts), Counter[str]())
     notes = sum((part.lead_time_notes for part in parts), Counter[str]())
-    if 2 * methods[FALLBACK] > counts["sellable_series"]:
-        raise ModelError(
-            f"The {job.rolled.name} model's forecast is impossible or absurd for {methods[FALLBACK]:,} of "
-            f"{counts['sellable_series']:,} series, so the model is at fault. "
-            "Run `deepglo train`, with a lower `learning_rate` if one is set."
-        )
+    require_mostly_sound(job.rolled.name, methods[FALLBACK], counts["sellable_series"], "Run `deepglo train`")
     published, model = np.sum([part.daily for part in parts], 0)
     sales, known = np.sum([part.recent for part in parts], 0)
     return ForecastSummary(

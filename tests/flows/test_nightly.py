@@ -13,7 +13,7 @@ from deepglo.tasks.forecasts.copies import CopyFailed
 from deepglo.tasks.forecasts.journal import last_night
 from deepglo.tasks.models.registry import Registry
 from deepglo.tasks.store import SalesStore
-from deepglo_core.storage import weights_digest
+from deepglo_core.storage import WEIGHTS
 from tests.publishing import Spoilt
 from tests.shop import Shop, recorded
 
@@ -51,11 +51,11 @@ def test_the_first_night_trains_through_the_gate_and_shows_each_stage(first_nigh
 def test_later_nights_roll_the_same_weights_and_score_the_earlier_ones(shop):
     registry = Registry(shop.project)
     model_id = registry.live_id()
-    weights = weights_digest(registry.folder(model_id))
+    weights = (registry.folder(model_id) / WEIGHTS).read_bytes()
     shop.deliver(1)
     state = nightly(str(shop), return_state=True)
 
-    assert (registry.ids(), weights_digest(registry.folder(model_id))) == ([model_id], weights)
+    assert (registry.ids(), (registry.folder(model_id) / WEIGHTS).read_bytes()) == ([model_id], weights)
     assert (set(shop.daily().as_of), set(shop.daily().model_id)) == ({shop.day(1)}, {model_id})
     assert state.result().accuracy.movement.absolute > 0
     assert [score.as_of for score in state.result().accuracy.scores] == [shop.day(0)]

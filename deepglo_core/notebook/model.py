@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
@@ -11,36 +10,20 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from pydantic import BaseModel
 
 from deepglo_core.data.forecast import FALLBACK, Forecast, quantile_column
-from deepglo_core.data.frames import history_from_frame
-from deepglo_core.data.history import History
 from deepglo_core.data.panel import Floats, Panel
-from deepglo_core.errors import DataError, ModelError, NewerFormat
-from deepglo_core.fallback import with_fallbacks
+from deepglo_core.errors import DataError
+from deepglo_core.fallback import require_mostly_sound, with_fallbacks
 from deepglo_core.forecaster import Forecaster, Runtime, choose_device, require_horizon
 from deepglo_core.models import fit_forecaster, live_model_name
+from deepglo_core.notebook.folder import read_folder, write_folder
+from deepglo_core.notebook.frames import Columns, require_frames
 from deepglo_core.planning.explain import explain_series
 from deepglo_core.planning.lead_time import running_demand
 from deepglo_core.planning.naming import unknown_series
 from deepglo_core.planning.totals import Totals
 from deepglo_core.settings import DEFAULT_QUANTILES, ModelSettings, Roles
-from deepglo_core.storage import load_forecaster, save_forecaster
-
-FORMAT_VERSION = 1
-COLUMNS, SALES, ATTRIBUTES = "columns.json", "sales.parquet", "attributes.parquet"
-
-
-class Columns(BaseModel, frozen=True):
-    """How to read the frames."""
-
-    keys: tuple[str, ...]
-    date: str
-    demand: str
-    roles: Roles
-    country: str | None
-    region: str | None
 
 
 @dataclass(frozen=True)
@@ -75,23 +58,23 @@ class DeepGLO:
         """
         if horizon < 1:
             raise DataError(f"horizon must be at least 1, not {horizon}.")
-        _require_frames(sales=sales, attributes=attributes)
+        require_frames(sales=sales, attributes=attributes)
         settings = ModelSettings.model_validate(settings or {})
         keys = (keys,) if isinstance(keys, str) else tuple(keys)
         columns = Columns(keys=keys, date=date, demand=demand, roles=roles or Roles(), country=country, region=region)
-        history = _history(columns, sales, attributes, None)
+        history = columns.history(sales, attributes)
         runtime = Runtime(choose_device(device))
         forecaster = fit_forecaster(model or live_model_name(settings), history, horizon, settings, runtime)
-        return cls(forecaster, columns, _tidy(columns, sales), copy(attributes))
+        return cls(forecaster, columns, columns.tidy(sales), copy(attributes))
 
     def update(self, sales: pd.DataFrame, attributes: pd.DataFrame | None = None) -> DeepGLO:
         """Take in new or corrected sales, which replace any rows for the same series and date. Nothing is trained."""
-        _require_frames(sales=sales, attributes=attributes)
+        require_frames(sales=sales, attributes=attributes)
         cell = [*self.columns.keys, self.columns.date]
         if missing := [column for column in self.sales.columns if column not in sales]:
             raise DataError(f"The new sales have no column {missing[0]!r}.")
         try:
-            new = _tidy(self.columns, sales)
+            new = self.columns.tidy(sales)
         except ValueError as error:
             raise DataError(f"The new sales need ISO dates, and numbers in {self.columns.demand!r}: {error}") from error
         replaced = pd.MultiIndex.from_frame(self.sales[cell]).isin(pd.MultiIndex.from_frame(new[cell]))
@@ -179,11 +162,7 @@ class DeepGLO:
         rolled, panel, horizon = self._roll(plan, horizon, device)
         forecast = with_fallbacks(rolled.predict(panel, horizon, sorted(set(quantiles)), device), panel)
         failed, sellable = (forecast.method == FALLBACK).sum(), panel.can_sell[:, panel.history :].any(1).sum()
-        if 2 * failed > sellable:
-            raise ModelError(
-                f"The {rolled.name} model's forecast is impossible or absurd for {failed:,} of {sellable:,} series, "
-                "so the model is at fault. Fit it again, with a lower `learning_rate` if one is set."
-            )
+        require_mostly_sound(rolled.name, int(failed), int(sellable), "Fit it again")
         return forecast, panel
 
     def _roll(self, plan: pd.DataFrame | None, horizon: int | None, device: str) -> tuple[Forecaster, Panel, int]:
@@ -191,60 +170,20 @@ class DeepGLO:
         require_horizon(self.forecaster, horizon)
         if isinstance(plan, int):
             raise DataError(f"`plan` must be a pandas frame. For so many days ahead, pass horizon={plan}.")
-        _require_frames(plan=plan)
+        require_frames(plan=plan)
         if plan is not None:
-            self._check_columns(plan)
-        history = _history(self.columns, self.sales, self.attributes, plan)
+            self.columns.check_plan(plan, self.sales, self.attributes)
+        history = self.columns.history(self.sales, self.attributes, plan)
         rolled = self.forecaster.roll(history, Runtime(device))
         return rolled, history.read(0, rolled.days_back, rolled.days_ahead), horizon
 
-    def _check_columns(self, plan: pd.DataFrame) -> None:
-        """A misspelt key would give one item's promotion to every series, so no column is passed over."""
-        described = [] if self.attributes is None else list(self.attributes.columns)
-        expected = list(dict.fromkeys([*self.sales.columns, *self.columns.roles.known, *described]))
-        if unknown := [column for column in plan.columns if column not in expected]:
-            raise DataError(
-                f"The plan's column {unknown[0]!r} is not one of the model's: {expected}. Rename or drop it."
-            )
-
     def save(self, folder: Path | str) -> None:
         """Write the model and its sales into a folder."""
-        folder = Path(folder)
-        if (folder / SALES).exists() and not (folder / COLUMNS).exists():
-            raise ModelError(f"{folder} already holds a {SALES} that is not a model's. Save to another folder.")
-        save_forecaster(self.forecaster, folder)
-        description = {"format_version": FORMAT_VERSION, **self.columns.model_dump(mode="json")}
-        (folder / COLUMNS).write_text(json.dumps(description), encoding="utf-8")
-        self.sales.to_parquet(folder / SALES)
-        if self.attributes is None:
-            (folder / ATTRIBUTES).unlink(missing_ok=True)
-        else:
-            self.attributes.astype("str").to_parquet(folder / ATTRIBUTES)
+        write_folder(Path(folder), self.forecaster, self.columns, self.sales, self.attributes)
 
     @classmethod
     def load(cls, folder: Path | str) -> DeepGLO:
-        folder = Path(folder)
-        if not (folder / COLUMNS).exists():
-            raise ModelError(f"{folder} holds no model that `DeepGLO.save` wrote.")
-        try:
-            description = json.loads((folder / COLUMNS).read_bytes())
-            if description["format_version"] > FORMAT_VERSION:
-                raise NewerFormat(
-                    f"The model in {folder} has format {description['format_version']}, and this deepglo reads "
-                    f"up to {FORMAT_VERSION}. Upgrade deepglo."
-                )
-            columns, sales = Columns.model_validate(description), pd.read_parquet(folder / SALES)
-            attributes = pd.read_parquet(folder / ATTRIBUTES) if (folder / ATTRIBUTES).exists() else None
-        except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
-            raise ModelError(f"The model in {folder} is damaged or incomplete. Save it again.") from error
-        return cls(load_forecaster(folder), columns, sales, attributes)
-
-
-def _require_frames(**arguments: object) -> None:
-    for name, value in arguments.items():
-        if value is not None and not isinstance(value, pd.DataFrame):
-            fix = "Read the file first, as with pd.read_csv." if isinstance(value, str | Path) else "Convert it first."
-            raise DataError(f"`{name}` must be a pandas frame, not {type(value).__name__}. {fix}")
+        return cls(*read_folder(Path(folder)))
 
 
 def _table(
@@ -254,20 +193,3 @@ def _table(
     rows = groups.assign(as_of=forecast.as_of).merge(steps, how="cross")
     bounds = {quantile_column(level): quantiles[..., i].ravel() for i, level in enumerate(forecast.levels)}
     return rows.assign(mean=mean.ravel(), **bounds)
-
-
-def _history(
-    columns: Columns, sales: pd.DataFrame, attributes: pd.DataFrame | None, plan: pd.DataFrame | None
-) -> History:
-    return history_from_frame(sales, attributes=attributes, plan=plan, **vars(columns))
-
-
-def _tidy(columns: Columns, sales: pd.DataFrame) -> pd.DataFrame:
-    """The columns in use, with keys and dates of one type, so that later frames line up with them."""
-    roles = columns.roles
-    used = {columns.demand, *roles.known, *roles.past, roles.price, roles.open, roles.listed, roles.stockout}
-    values = sales[[column for column in sales.columns if column in used]]
-    values[columns.demand] = pd.to_numeric(values[columns.demand])
-    return pd.concat(
-        [sales[list(columns.keys)].astype("str"), pd.to_datetime(sales[columns.date], format="ISO8601"), values], axis=1
-    )
