@@ -1,6 +1,5 @@
 """The optional copies of the latest forecast: a CSV file and a database table."""
 
-import codecs
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from pathlib import Path
@@ -18,7 +17,7 @@ from deepglo.tasks.disk.scratch import scratch_folder
 from deepglo.tasks.errors import SettingsError
 from deepglo.tasks.forecasts.columns import OVERRIDE_REASON
 from deepglo.tasks.forecasts.published import DAILY_FILE, Published
-from deepglo.tasks.forecasts.spreadsheet import as_spreadsheet_text
+from deepglo.tasks.forecasts.spreadsheet import write_for_spreadsheet
 from deepglo.tasks.project import Project
 from deepglo.tasks.sources.formats.database import connect
 from deepglo_core.errors import DeepGLOError
@@ -89,20 +88,14 @@ def _copy_to_csv(project: Project, daily: Path) -> None:
         if header and not all(column.encode() in header for column in _OUR_COLUMNS):
             raise SettingsError(f"{target} holds something other than a forecast. Move it, or name another file.")
 
-    for_spreadsheet = project.settings.output.csv_for == "spreadsheet"
     with scratch_folder(target.parent) as folder, pq.ParquetFile(daily) as table:
-        names = table.schema_arrow.names
-        users_text = {*project.settings.sales.keys, OVERRIDE_REASON} if for_spreadsheet else set()
-        headings = as_spreadsheet_text(pa.array(names)).to_pylist() if for_spreadsheet else names
-        schema = pa.schema(zip(headings, table.schema_arrow.types, strict=True))
-        draft = folder / "draft"
-        with draft.open("wb") as file:
-            if for_spreadsheet:
-                file.write(codecs.BOM_UTF8)  # Without it, Excel reads the file in a local code page.
-            with pyarrow.csv.CSVWriter(file, schema) as writer:
+        draft, schema = folder / "draft", table.schema_arrow
+        if project.settings.output.csv_for == "spreadsheet":
+            write_for_spreadsheet(draft, schema, _batches(table), {*project.settings.sales.keys, OVERRIDE_REASON})
+        else:
+            with pyarrow.csv.CSVWriter(draft, schema) as writer:
                 for batch in _batches(table):
-                    cells = [as_spreadsheet_text(batch[name]) if name in users_text else batch[name] for name in names]
-                    writer.write_batch(pa.record_batch(cells, schema=schema))
+                    writer.write_batch(batch)
         move_into_place(draft, target)
 
 

@@ -1,7 +1,12 @@
-"""Text in a CSV file, written so that a spreadsheet shows it as typed and runs none of it."""
+"""A CSV file whose text a spreadsheet shows as typed, and runs none of."""
+
+import codecs
+from collections.abc import Collection, Iterable
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
 
 # Text that already starts with apostrophes gets one more, so that no two ids become the same.
 _FORMULA = r"^'*([\t\r\n ]*[=+\-@]|[\t\r])"
@@ -12,7 +17,22 @@ _CONSTANT = r"(?i)^\s*(true|false|wahr|falsch|vrai|faux|verdadero|falso|#[a-z/0]
 _FITS_A_FORMULA = r'^[^"\r\n]{1,255}$'
 
 
-def as_spreadsheet_text(column: pa.Array) -> pa.Array:
+def write_for_spreadsheet(
+    path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch], users_text: Collection[str]
+) -> None:
+    """The header is marked as text, as are the columns named in `users_text`."""
+    names = schema.names
+    marked = pa.schema(zip(_as_text(pa.array(names)).to_pylist(), schema.types, strict=True))
+    with path.open("wb") as file:
+        file.write(codecs.BOM_UTF8)  # Without it, Excel reads the file in a local code page.
+        with pyarrow.csv.CSVWriter(file, marked) as writer:
+            for batch in batches:
+                pairs = zip(names, batch.columns, strict=True)
+                cells = [_as_text(column) if name in users_text else column for name, column in pairs]
+                writer.write_batch(pa.record_batch(cells, schema=marked))
+
+
+def _as_text(column: pa.Array) -> pa.Array:
     """`="007"` for text that would become a number, date or truth value, and `'=A1` for text that would be run."""
     if not pa.types.is_string(column.type):
         return column

@@ -1,17 +1,15 @@
 """The file that `what-if --out` writes, one partition at a time."""
 
-import codecs
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.csv
 import pyarrow.parquet as pq
 
 from deepglo.tasks.disk.atomic import staged
 from deepglo.tasks.errors import SettingsError
-from deepglo.tasks.forecasts.spreadsheet import as_spreadsheet_text
+from deepglo.tasks.forecasts.spreadsheet import write_for_spreadsheet
 
 _OUR_COLUMN = "live_mean"
 
@@ -38,20 +36,12 @@ def write_table(folder: Path, partitions: Iterable[int], out: Path) -> None:
     schema, tables = pq.read_schema(parts[0]), map(pq.read_table, parts)
     with staged(out) as draft:
         if out.suffix.lower() == ".csv":
-            _write_csv(draft, schema, tables)
+            batches = (batch for table in tables for batch in table.to_batches())
+            write_for_spreadsheet(draft, schema, batches, schema.names)
         else:
             with pq.ParquetWriter(draft, schema) as writer:
                 for table in tables:
                     writer.write_table(table)
-
-
-def _write_csv(path: Path, schema: pa.Schema, tables: Iterator[pa.Table]) -> None:
-    schema = pa.schema(zip(as_spreadsheet_text(pa.array(schema.names)).to_pylist(), schema.types, strict=True))
-    with path.open("wb") as file:
-        file.write(codecs.BOM_UTF8)  # Without it, Excel reads the file in a local code page.
-        with pyarrow.csv.CSVWriter(file, schema) as writer:
-            for batch in (batch for table in tables for batch in table.to_batches()):
-                writer.write_batch(pa.record_batch(list(map(as_spreadsheet_text, batch.columns)), schema=schema))
 
 
 def _part(folder: Path, partition: int) -> Path:
