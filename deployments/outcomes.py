@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def print_night(project: Project, night: Night) -> None:
-    from deepglo.tasks.forecasts.report import notices, validation_of
+    from deepglo.tasks.forecasts.notices import notices, validation_of
 
     manifest, summary = night.publication.manifest, night.publication.manifest.summary
     validation = validation_of(manifest.validation)

@@ -7,10 +7,10 @@ from prefect.artifacts import create_markdown_artifact
 
 from deepglo.tasks.forecasts.live_scores import LiveAccuracy
 from deepglo.tasks.forecasts.manifest import Manifest
-from deepglo.tasks.forecasts.report import notices, validation_headline
+from deepglo.tasks.forecasts.notices import notices, validation_headline
 from deepglo.tasks.forecasts.sketch import sketch_totals
 from deepglo.tasks.models.card import GateResult, ModelCard
-from deepglo.tasks.reports.markdown import table, text
+from deepglo.tasks.reports.markdown import picture, table, text
 from deepglo.tasks.reports.wording import counted, units
 from deepglo.tasks.validation import ValidationReport
 
@@ -31,7 +31,7 @@ def show_forecast(manifest: Manifest, model: ModelCard) -> None:
             f"{manifest.model_id} on commit {manifest.commit}."
         ),
         *(f"> {text(notice)}" for notice in notices(summary, model)),
-        f"![Total sales on recent days, then the total forecast]({sketch_totals(summary)})",
+        picture("Total sales on recent days and then the total forecast", sketch_totals(summary)),
         table(["Method", "Series"], [(method, f"{count:,}") for method, count in summary.methods.items()]),
     )
 

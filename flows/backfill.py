@@ -15,7 +15,7 @@ from deepglo.flows.training import train_through_gate
 from deepglo.tasks.compute import open_runtime
 from deepglo.tasks.errors import Refused
 from deepglo.tasks.forecasts import backfills
-from deepglo.tasks.forecasts.report import validation_of
+from deepglo.tasks.forecasts.notices import validation_of
 from deepglo.tasks.project import Project
 from deepglo_core.errors import DeepGLOError
 from deepglo_core.forecaster import Runtime
@@ -87,5 +87,5 @@ def _backfill_date(project: Project, as_of: date, runtime: Runtime, restated: bo
 
 
 @stage("Find the data and model")
-def plan_replay(project: Project, as_of: date, restated: bool) -> backfills.Replay:
+def plan_replay(project: Project, as_of: date, restated: bool) -> backfills.Ingredients:
     return backfills.plan_replay(project, as_of, restated=restated)

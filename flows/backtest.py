@@ -62,7 +62,7 @@ def backtest(
     opened, names = Project.open(project), model_names(models)
     target = opened.root / out
     output.check_output(opened, target, names)
-    with open_runtime(opened) as runtime, scratch_folder(opened.state / "backtests") as work:
+    with open_runtime(opened) as runtime, scratch_folder(opened.backtests) as work:
         job = Job(opened, take_in(opened, runtime, None), runtime, work)
         periods = back_to_back(job.intake.history(opened), windows, opened.settings.forecast.horizon, retrain_every)
         forecasts, failures = _run_models(job, names, periods)

@@ -10,7 +10,7 @@ from deepglo.flows.alerts import alert
 from deepglo.flows.intake import Intake
 from deepglo.flows.stages import progress_artifact, qualified, stage
 from deepglo.tasks.disk.scratch import scratch_folder
-from deepglo.tasks.models import gate, training
+from deepglo.tasks.models import checking, gate, training
 from deepglo.tasks.models.card import GateResult, ModelCard
 from deepglo.tasks.models.registry import Registry
 from deepglo.tasks.models.selection import usable_live_model
@@ -134,7 +134,7 @@ def stand_in(job: Job, intake: Intake) -> Trained:
 
 @stage("Check the model")
 def check_model(job: Job, intake: Intake, trained: Trained) -> Trained:
-    training.check_trained(job.project, intake.history(job.project), trained, job.runtime, intake.accepted)
+    checking.check_model(job.project, intake.history(job.project), trained.folder, job.runtime, intake.accepted)
     return trained
 
 

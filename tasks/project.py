@@ -25,6 +25,11 @@ class Project:
         return self.root / "forecasts"
 
     @property
+    def latest(self) -> Path:
+        """The link that readers follow to the newest forecast."""
+        return self.forecasts / "latest"
+
+    @property
     def state(self) -> Path:
         """Everything that deepglo keeps for itself."""
         return self.root / ".deepglo"
@@ -36,6 +41,16 @@ class Project:
     @property
     def models(self) -> Path:
         return self.state / "models"
+
+    @property
+    def cache(self) -> Path:
+        """Safe to delete at any time."""
+        return self.state / "cache"
+
+    @property
+    def backtests(self) -> Path:
+        """Where they work. Their results go elsewhere."""
+        return self.state / "backtests"
 
     @property
     def prefect_home(self) -> Path:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from deepglo_core.data.forecast import quantile_column
 from deepglo_core.data.panel import Flags
 from deepglo_core.evaluation.actuals import Actuals, Doubles
+from deepglo_core.matching import rows_in
 
 DECILES = tuple(step / 10 for step in range(1, 10))
 
@@ -33,7 +34,7 @@ class Cells:
     def match(cls, table: pd.DataFrame, levels: Sequence[float], actuals: Actuals) -> "Cells":
         """Pair the rows of one forecast's table with known actuals, by key and date."""
         keys = list(actuals.keys.columns)
-        series = pd.MultiIndex.from_frame(actuals.keys).get_indexer(pd.MultiIndex.from_frame(table[keys]))
+        series = rows_in(actuals.keys, table[keys])
         step = actuals.dates.get_indexer(pd.DatetimeIndex(table["date"]))
         rows = np.flatnonzero((series >= 0) & (step >= 0))
         rows = rows[~np.isnan(actuals.sales[series[rows], step[rows]])]

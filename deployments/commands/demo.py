@@ -49,7 +49,7 @@ def demo(
         with progress_bars("Backtest"):
             outcome = verdict(backtest(str(project.root), DEFAULT_OUT, SCRIPT.windows))
 
-    latest = folder / project.forecasts.name / "latest"
+    latest = folder / project.latest.relative_to(project.root)
     console.print(f"Backtest on the simulated sales: {outcome.headline}.\n")
     console.print(f"Forecast:         {latest / DAILY_FILE}, with {LEAD_TIME_FILE} and {TOTALS_FILE}")
     console.print(f"Morning report:   {latest / REPORT_FILE}")

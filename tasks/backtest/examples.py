@@ -8,8 +8,8 @@ import pandas as pd
 
 from deepglo.tasks.backtest.results import Example
 from deepglo.tasks.backtest.windows import Window
+from deepglo.tasks.forecasts.columns import band_columns
 from deepglo.tasks.forecasts.row_groups import read_partition
-from deepglo_core.data.forecast import quantile_column
 from deepglo_core.data.history import History
 
 SHOWN = 3
@@ -26,7 +26,7 @@ def best_and_worst(
     sold = sellers["units"].to_numpy(np.float64).cumsum()
     largest = sellers.head(max(int((sold < SALES_SHARE * sold.max(initial=0)).sum()) + 1, 2 * SHOWN))
     ranked = largest.assign(wape=largest["miss"] / largest["units"]).sort_values("wape", kind="stable")
-    band = (0.1, 0.9) if {0.1, 0.9} <= set(levels) else (levels[0], levels[-1])
+    band = band_columns(levels)
 
     def examples(chosen: pd.DataFrame) -> list[Example]:
         return [
@@ -41,12 +41,12 @@ def best_and_worst(
 
 
 def _example(
-    history: History, partition: int, row: int, wape: float, window: Window, table: Path, band: Sequence[float]
+    history: History, partition: int, row: int, wape: float, window: Window, table: Path, band: Sequence[str]
 ) -> Example:
     back = (history.as_of.date() - window.as_of).days + DAYS_BEFORE
     panel = history.read(partition, back, 1).take(slice(row, row + 1)).until(pd.Timestamp(window.last_date))
     keys = {key: panel.series[key].iloc[0] for key in panel.keys}
-    bounds = list(dict.fromkeys(map(quantile_column, band)))
+    bounds = list(dict.fromkeys(band))
     forecast = read_partition(table, partition, [*keys, "mean", *bounds])
     for key, value in keys.items():
         forecast = forecast[forecast[key] == value]

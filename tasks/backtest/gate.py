@@ -35,7 +35,7 @@ def score_last_window(
     """
     horizon = project.settings.forecast.horizon
     windows = [Window.after(last_window_start(history, horizon).date(), horizon)]
-    with scratch_folder(project.state / "backtests") as work:
+    with scratch_folder(project.backtests) as work:
         entries = {
             name: forecast_windows(project, history, forecaster, name, windows, runtime, work / str(number), DAILY_ONLY)
             for number, (name, forecaster) in enumerate(forecasters.items())

@@ -82,8 +82,11 @@ def exhibits_markdown(folder: Path) -> str:
 
 
 def _picture(figure: figures.Figure) -> str:
-    title = markdown.text(figure.chart.description)
-    return f"### {title}\n\n{markdown.text(figure.remark)}\n\n![{title}]({figure.chart.data_uri})"
+    title, picture = (
+        markdown.text(figure.chart.description),
+        markdown.picture(figure.chart.description, figure.chart.svg),
+    )
+    return f"### {title}\n\n{markdown.text(figure.remark)}\n\n{picture}"
 
 
 def _is_best(scores: Scores, metric: Metric, field: Sequence[Scores]) -> bool:

@@ -23,6 +23,7 @@ from deepglo_core.data.forecast import quantile_column
 from deepglo_core.data.history import History, Mapper
 from deepglo_core.evaluation.actuals import Doubles
 from deepglo_core.evaluation.ranges import RangeSums, outcomes
+from deepglo_core.matching import rows_in
 from deepglo_core.planning.totals import sum_by_group
 
 INDEPENDENT_FILE = "independent_days.parquet"
@@ -103,7 +104,7 @@ def _score_partition(backtest: _Backtest, scratch: Path, partition: int) -> tupl
     for number, window in enumerate(backtest.windows):
         folders = {model: paths[number] for model, paths in backtest.folders.items()}
         forecast = read_partition(next(iter(folders.values())) / DAILY_FILE, partition, keys)[:: settings.horizon]
-        rows = pd.MultiIndex.from_frame(panel.series[keys]).get_indexer(pd.MultiIndex.from_frame(forecast))
+        rows = rows_in(panel.series[keys], forecast)
         start = int(panel.dates.searchsorted(pd.Timestamp(window.first_date)))
         happened = outcomes(panel, slice(start, start + settings.horizon))[rows]
         for model, folder in folders.items() if len(rows) else ():

@@ -18,7 +18,7 @@ CATCH_UP_DAYS = 35
 
 
 @dataclass(frozen=True)
-class Replay:
+class Ingredients:
     project: Project
     """With the settings as they were for that night or commit."""
     commit: int
@@ -44,7 +44,7 @@ def require_within_sales(project: Project, start: date, end: date) -> None:
             )
 
 
-def plan_replay(project: Project, as_of: date, *, restated: bool) -> Replay:
+def plan_replay(project: Project, as_of: date, *, restated: bool) -> Ingredients:
     """A date that had a night takes that night's commit and model, and any other the first commit with its sales.
 
     Restating changes only the commit, to today's.
@@ -62,9 +62,9 @@ def plan_replay(project: Project, as_of: date, *, restated: bool) -> Replay:
     sales = settings.sales.model_copy(update={"keys": rules.keys, **dict(rules.roles)})
     project = replace(project, settings=settings.model_copy(update={"sales": sales}))
     if night and not restated:
-        return Replay(project, history.snapshot.commit.contents, Registry(project).card(night.model_id), night)
+        return Ingredients(project, history.snapshot.commit.contents, Registry(project).card(night.model_id), night)
     model = (night and usable(project, night.model_id, history)) or choose_for_past(project, history)
-    return Replay(project, history.snapshot.commit.contents, model, night)
+    return Ingredients(project, history.snapshot.commit.contents, model, night)
 
 
 def _require_replayable(project: Project, night: Manifest) -> None:

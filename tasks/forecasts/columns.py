@@ -42,3 +42,9 @@ def amounts(mean: NDArray[np.floating], quantiles: Floats, levels: Sequence[floa
     """`quantiles` has the axes of `mean`, then the levels."""
     by_level = {quantile_column(level): quantiles[..., place].ravel() for place, level in enumerate(levels)}
     return {"mean": mean.ravel(), **by_level}
+
+
+def band_columns(levels: Sequence[float]) -> tuple[str, str]:
+    """The quantiles that a chart shades between: p10 and p90, or else the outermost. One quantile is both."""
+    low, high = (0.1, 0.9) if {0.1, 0.9} <= set(levels) else (levels[0], levels[-1])
+    return quantile_column(low), quantile_column(high)

@@ -148,7 +148,7 @@ class Published:
         if newest != as_of:
             self._link(newest)
         else:
-            _point(self._project.forecasts / "latest", self.link(newest))
+            _point(self._project.latest, self.link(newest))
 
     def _folder(self, as_of: date) -> Path:
         return self._revisions / as_of.isoformat()

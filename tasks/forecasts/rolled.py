@@ -36,7 +36,7 @@ def kept_rolled(project: Project, inputs: Inputs, forecaster: Forecaster) -> For
 
 
 def _path(project: Project) -> Path:
-    return project.state / "cache" / "rolled.safetensors"
+    return project.cache / "rolled.safetensors"
 
 
 def _digest(inputs: Inputs, state: Stored) -> str:

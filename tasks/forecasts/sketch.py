@@ -1,6 +1,5 @@
 """A forecast's daily totals as a small image, drawn without the seconds that importing a charting library takes."""
 
-import base64
 from collections.abc import Sequence
 
 from deepglo.tasks.forecasts.summary import ForecastSummary
@@ -11,7 +10,7 @@ WIDTH, HEIGHT = 400, 150
 
 
 def sketch_totals(summary: ForecastSummary) -> str:
-    """A data URI."""
+    """As SVG."""
     past, top = len(summary.recent_sales), max(filter(None, [*summary.recent_sales, *summary.daily_totals]), default=1)
     step = WIDTH / (past + summary.horizon)
 
@@ -22,7 +21,7 @@ def sketch_totals(summary: ForecastSummary) -> str:
             if value is not None
         )
 
-    image = render_page(
+    return render_page(
         "deepglo.tasks.forecasts",
         "totals.svg",
         sales=path(summary.recent_sales, 0),
@@ -31,4 +30,3 @@ def sketch_totals(summary: ForecastSummary) -> str:
         top=top,
         as_of=summary.as_of,
     )
-    return f"data:image/svg+xml;base64,{base64.b64encode(image.encode()).decode()}"

@@ -1,8 +1,7 @@
-"""Training a model into a folder, checking it, and entering it in the registry."""
+"""Training a model into a folder, and entering it in the registry."""
 
 import hashlib
 import shutil
-from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -10,7 +9,6 @@ from pathlib import Path
 from deepglo.tasks.disk.scratch import scratch_folder
 from deepglo.tasks.forecasts.published import Published
 from deepglo.tasks.models.card import STAND_IN, GateResult, ModelCard
-from deepglo.tasks.models.checking import check_model
 from deepglo.tasks.models.registry import GATE_FOLDER, Registry
 from deepglo.tasks.project import Project
 from deepglo_core.data.announced import without_new_items
@@ -43,12 +41,6 @@ def train_stand_in(project: Project, history: History, runtime: Runtime, scratch
     settings = project.settings
     naive = fit_forecaster(STAND_IN, history, settings.forecast.horizon, settings.model, runtime)
     return _save(naive, history, scratch)
-
-
-def check_trained(
-    project: Project, history: History, trained: Trained, runtime: Runtime, accepted: Collection[str] = ()
-) -> None:
-    check_model(project, history, trained.folder, runtime, accepted)
 
 
 def register(

@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from deepglo.tasks.forecasts.columns import MODEL_MEAN, OVERRIDE_REASON
+from deepglo.tasks.forecasts.columns import MODEL_MEAN, OVERRIDE_REASON, band_columns
 from deepglo.tasks.forecasts.manifest import Inputs
 from deepglo.tasks.forecasts.published import DAILY_FILE
 from deepglo.tasks.forecasts.summary import ForecastSummary
-from deepglo_core.data.forecast import quantile_column
 from deepglo_core.data.panel import Floats
+from deepglo_core.matching import rows_in
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,9 @@ class Edition:
 
     @property
     def band(self) -> dict[str, str]:
-        """The `low` and `high` columns that a chart shades between. None if there is only one quantile."""
-        low, high = (0.1, 0.9) if {0.1, 0.9} <= set(self.levels) else (self.levels[0], self.levels[-1])
-        return {"low": quantile_column(low), "high": quantile_column(high)} if low < high else {}
+        """The `low` and `high` columns that a chart shades between. Empty if there is only one quantile."""
+        low, high = band_columns(self.levels)
+        return {"low": low, "high": high} if low != high else {}
 
     def groups_holding(self, partition: int, partitions: int) -> list[int]:
         """Its row groups that overlap one of today's partitions. Both cut the same range of hashes into equal parts."""
@@ -60,7 +60,7 @@ class Aligned:
         self._count = len(theirs)
         self._rows = np.arange(len(keys))
         if not theirs.equals(keys):
-            self._rows = pd.MultiIndex.from_frame(theirs).get_indexer(pd.MultiIndex.from_frame(keys))
+            self._rows = rows_in(theirs, keys)
         self.found = self._rows >= 0
 
     def numbers(self, column: str) -> Floats:

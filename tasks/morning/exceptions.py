@@ -15,8 +15,7 @@ from deepglo.tasks.morning.earlier import WEEK
 from deepglo.tasks.reports.wording import clipped, counted
 from deepglo_core.data.forecast import FALLBACK
 from deepglo_core.data.panel import Flags, Floats, Panel
-
-Doubles = NDArray[np.float64]
+from deepglo_core.evaluation.actuals import Doubles
 
 MOVER = "mover"
 """Not an exception: any change, for the list of the biggest."""

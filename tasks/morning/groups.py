@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
-from numpy.typing import NDArray
 
 from deepglo.tasks.forecasts.columns import MODEL_MEAN
 from deepglo.tasks.forecasts.published import TOTALS_FILE
@@ -17,8 +16,8 @@ from deepglo.tasks.morning.changes import Changes
 from deepglo.tasks.morning.curves import DAYS_AHEAD, DAYS_BACK, encode_curves
 from deepglo.tasks.reports.wording import clipped
 from deepglo_core.data.panel import Panel
-
-Doubles = NDArray[np.float64]
+from deepglo_core.evaluation.actuals import Doubles
+from deepglo_core.matching import rows_in
 
 MOST_LEVELS, MOST_GROUPS = 8, 24
 
@@ -49,7 +48,7 @@ class Level:
         columns = list(self.groups.columns)
         rows = np.zeros(len(panel), np.intp)
         if columns:
-            rows = pd.MultiIndex.from_frame(self.groups).get_indexer(pd.MultiIndex.from_frame(panel.series[columns]))
+            rows = rows_in(self.groups, panel.series[columns])
         sales = panel.demand[:, -DAYS_BACK:]
         moved = [changes.now, changes.before] if changes else [np.zeros(len(panel))] * 2
         values = np.column_stack([*moved, np.nan_to_num(sales), ~np.isnan(sales)])

@@ -10,8 +10,8 @@ from typing import Any
 from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup
 
+from deepglo.tasks.forecasts.notices import validation_of
 from deepglo.tasks.forecasts.published import REPORT_FILE, Draft
-from deepglo.tasks.forecasts.report import validation_of
 from deepglo.tasks.models.registry import Registry
 from deepglo.tasks.morning.changes import CAUSES, shared_days
 from deepglo.tasks.morning.exceptions import MOVER

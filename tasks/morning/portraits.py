@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
@@ -16,6 +15,7 @@ from deepglo.tasks.morning.promotions import promotion_marks
 from deepglo.tasks.reports.wording import clipped
 from deepglo_core.data.forecast import quantile_column
 from deepglo_core.data.panel import Panel
+from deepglo_core.matching import rows_in
 
 Rows = NDArray[np.intp]
 
@@ -94,7 +94,7 @@ def _lead_times(tonight: Aligned, panel: Panel) -> list[list[list[float]]]:
     found: list[list[list[float]]] = [[] for _ in range(len(panel))]
     with pq.ParquetFile(tonight.edition.folder / LEAD_TIME_FILE) as file:
         table = file.read_row_groups(tonight.groups, [*keys, *columns], use_threads=False).to_pandas()
-    rows = pd.MultiIndex.from_frame(panel.series[keys]).get_indexer(pd.MultiIndex.from_frame(table[keys]))
+    rows = rows_in(panel.series[keys], table[keys])
     for row, values in zip(rows[rows >= 0], table[columns].to_numpy()[rows >= 0].tolist(), strict=True):
         found[row].append([_rounded(value) for value in values])
     return found

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from deepglo.tasks.forecasts.live_scores import LiveAccuracy, newest_accuracy
 from deepglo.tasks.forecasts.manifest import NIGHT_ORIGINS
@@ -26,9 +25,8 @@ from deepglo.tasks.morning.promotions import promotion_columns
 from deepglo.tasks.morning.scoring import NAIVE_DAYS_BACK, error_sums, live_score
 from deepglo.tasks.project import Project
 from deepglo_core.data.history import History
+from deepglo_core.evaluation.actuals import Doubles
 from deepglo_core.forecaster import Runtime
-
-Doubles = NDArray[np.float64]
 
 MOST_SERIES = 1000
 

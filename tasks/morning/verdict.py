@@ -5,8 +5,8 @@ from typing import Literal
 
 from deepglo.tasks.forecasts.checks import odd_lead_times, odd_overrides, widespread_fallbacks
 from deepglo.tasks.forecasts.live_scores import DRIFT_DAYS, LiveAccuracy
+from deepglo.tasks.forecasts.notices import sales_set_aside, validation_headline, validation_of
 from deepglo.tasks.forecasts.published import Draft
-from deepglo.tasks.forecasts.report import sales_set_aside, validation_headline, validation_of
 from deepglo.tasks.forecasts.summary import ForecastSummary
 from deepglo.tasks.models.card import STAND_IN, ModelCard
 from deepglo.tasks.morning.earlier import WEEK

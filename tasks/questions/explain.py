@@ -12,6 +12,7 @@ from deepglo.tasks.errors import SettingsError
 from deepglo.tasks.forecasts.columns import MODEL_MEAN, OVERRIDE_REASON
 from deepglo.tasks.forecasts.partition import CLOSED, DELISTED, NOT_LAUNCHED
 from deepglo.tasks.forecasts.summary import RECENT_DAYS
+from deepglo.tasks.models.card import STAND_IN
 from deepglo.tasks.project import Project
 from deepglo.tasks.questions.replay import Replay
 from deepglo.tasks.store.grid import SERIES, series_ids
@@ -22,7 +23,7 @@ from deepglo_core.planning.naming import unknown_series
 from deepglo_core.planning.ordinary import Ordinary
 
 _METHODS = {
-    "seasonal_naive": "The model is seasonal naive, which repeats last week and ignores prices and promotions.",
+    STAND_IN: "The model is seasonal naive, which repeats last week and ignores prices and promotions.",
     FALLBACK: "The model's forecast was impossible or absurd, so this one repeats last week and ignores the plan.",
     "no_history": "This series has no sales yet, so its level comes from other series.",
     "short_history": "This series has few days of sales, so its level leans on other series.",

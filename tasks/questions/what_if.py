@@ -15,6 +15,7 @@ from pydantic import BaseModel, computed_field
 from deepglo.tasks.compute import open_runtime
 from deepglo.tasks.disk.scratch import scratch_folder
 from deepglo.tasks.forecasts.partition import Forecasting, Part
+from deepglo.tasks.models.card import STAND_IN
 from deepglo.tasks.progress import report_progress
 from deepglo.tasks.project import Project
 from deepglo.tasks.questions.replay import Replay
@@ -99,7 +100,7 @@ def what_if(project: Project, plan: Path, out: Path | None = None, *, all_series
     replay = Replay.open(project)
     if out:
         require_replaceable(out)
-    with scratch_folder(project.state / "cache") as folder, open_runtime(replay.project) as runtime:
+    with scratch_folder(project.cache) as folder, open_runtime(replay.project) as runtime:
         report_progress("Reading the plan")
         trial, notes = read_trial(replay, plan, folder)
         live = replay.rolled(runtime)
@@ -171,7 +172,7 @@ def _series_with(flags: ArrayLike, part: Part) -> int:
 
 
 def _notes(replay: Replay, live: Forecaster, changed: int, parts: Sequence[_Compared]) -> Iterator[str]:
-    if live.name == "seasonal_naive":
+    if live.name == STAND_IN:
         yield "The live model is seasonal naive, which ignores prices and promotions: only closures change its units."
     if not changed:
         yield "The plan changes nothing: on the forecast's days it gives no series a value other than the live plan's."

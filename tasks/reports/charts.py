@@ -1,6 +1,5 @@
 """Line charts as SVG, to put inside a page or an artifact. Labels are written as text, never read as mathematics."""
 
-import base64
 import io
 import threading
 import warnings
@@ -112,10 +111,6 @@ class Chart:
         return Markup('<div class="chart" role="img" aria-label="{}">{}</div>').format(
             escape(self.description), Markup(self.svg)
         )
-
-    @property
-    def data_uri(self) -> str:
-        return f"data:image/svg+xml;base64,{base64.b64encode(self.svg.encode()).decode()}"
 
 
 def percent(value: float) -> str:

@@ -1,5 +1,6 @@
 """Markdown for Prefect's artifacts, whose page would follow links and load images found in users' text."""
 
+import base64
 import re
 from collections.abc import Iterable, Sequence
 
@@ -15,3 +16,8 @@ def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
     lines = [[text(cell) for cell in row] for row in (header, *rows)]
     lines.insert(1, ["---"] * len(header))
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def picture(description: str, svg: str) -> str:
+    """Held in the text itself, so that the page fetches nothing."""
+    return f"![{text(description)}](data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()})"
