@@ -12,7 +12,7 @@ from deepglo.deployments.terminal import HERE, JsonOption, ProjectOption, consol
 from deepglo.tasks.reports.wording import number
 
 if TYPE_CHECKING:
-    from deepglo.tasks.questions.what_if import Amounts, WhatIf
+    from deepglo.tasks.questions.trial_answer import Amounts, WhatIf
 
 
 def what_if(

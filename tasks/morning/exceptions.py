@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,21 +10,14 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from deepglo.tasks.morning.aligned import Aligned
-from deepglo.tasks.morning.changes import CAUSES, NEW, STOPPED, Changes
-from deepglo.tasks.morning.earlier import WEEK
-from deepglo.tasks.reports.wording import clipped, counted
-from deepglo_core.data.forecast import FALLBACK
-from deepglo_core.data.panel import Flags, Floats, Panel
+from deepglo.tasks.morning.changes import Changes
+from deepglo.tasks.morning.stakes import Stakes, weigh_stakes
+from deepglo.tasks.reports.wording import clipped
+from deepglo_core.data.panel import Panel
 from deepglo_core.evaluation.actuals import Doubles
 
-MOVER = "mover"
-"""Not an exception: any change, for the list of the biggest."""
 SHOWN_PER_KIND = 25
 GROUPS_PER_PARTITION = 200
-BIG_MOVE, BIG_MISS = 0.2, 0.3
-QUIET_DAY = 0.25
-"""The variance allowed for a series that sold nothing: two units in a week are no surprise."""
-RECENT_DAYS, NEW_DAYS = 28, 14
 
 
 @dataclass(frozen=True)
@@ -43,19 +36,6 @@ class Finding:
     partition: int = 0
     note: str = ""
     """The cause of a move, the days of a miss, or the id of a store."""
-
-
-@dataclass(frozen=True)
-class Stakes:
-    """One kind of exception over a partition. Each array is (series,), and a stake of 0 is no exception."""
-
-    kind: str
-    stake: Doubles
-    now: Doubles
-    before: Doubles | None = None
-    notes: NDArray[np.str_] | None = None
-    groups: pd.Series[str] | None = None
-    """Series that share one of these are one finding."""
 
 
 @dataclass(frozen=True)
@@ -108,12 +88,7 @@ def find_exceptions(
     quota: int,
 ) -> Exceptions:
     """Up to `quota` series of each kind."""
-    scatter = _scatter(panel)
-    kinds = [*_standing(panel, tonight, store)]
-    if changes:
-        kinds += _moves(changes, scatter)
-    if week_old:
-        kinds.append(_misses(panel, week_old, scatter))
+    kinds = weigh_stakes(panel, tonight, changes, week_old, store)
     findings = [finding for stakes in kinds for finding in _findings(stakes, panel, partition, quota)]
     overridden, by_reason = _overrides(tonight)
     counts = {stakes.kind: int(np.count_nonzero(stakes.stake)) for stakes in kinds}
@@ -144,49 +119,6 @@ def _findings(stakes: Stakes, panel: Panel, partition: int, quota: int) -> list[
     ]
 
 
-def _standing(panel: Panel, tonight: Aligned, store: str | None) -> Iterator[Stakes]:
-    """The kinds that need no earlier forecast."""
-    next_week = tonight.mean[:, :WEEK].sum(1, dtype=np.float64)
-    known = ~np.isnan(panel.demand)
-    yield Stakes("fallback", next_week * (tonight.methods == FALLBACK), next_week)
-
-    selling_days = (known & panel.can_sell[:, : panel.history]).sum(1)
-    young = (selling_days < NEW_DAYS) & (panel.history >= RECENT_DAYS) | (selling_days == 0)
-    yield Stakes("new", next_week * young, selling_days.astype(np.float64))
-
-    stale = ~known[:, -1] & known.any(1)
-    stores = panel.series[store] if store in panel.keys and len(panel.keys) > 1 else None
-    yield Stakes("stale", next_week * stale, next_week, groups=stores)
-
-    if panel.stockout is not None:
-        out = (panel.stockout * panel.can_sell[:, : panel.history])[:, -WEEK:]
-        open_days = panel.can_sell[:, panel.history :][:, : min(WEEK, tonight.edition.horizon)].sum(1)
-        daily = tonight.model_mean[:, :WEEK].sum(1, dtype=np.float64) / open_days.clip(min=1)
-        yield Stakes("stockout", out.sum(1) * daily, (out > 0).sum(1).astype(np.float64))
-
-
-def _moves(changes: Changes, scatter: Doubles) -> Iterable[Stakes]:
-    size, causes = np.abs(changes.now - changes.before), np.array(CAUSES)[changes.cause]
-    big = (size > BIG_MOVE * changes.before) & (size > scatter * np.sqrt(changes.days))
-    # New, stopped and overridden series are kinds of their own.
-    unexplained = ~np.isin(changes.cause, (NEW, STOPPED, CAUSES.index("Override")))
-    wanted = {MOVER: True, "move": big & unexplained, "stopped": changes.cause == STOPPED}
-    return [Stakes(kind, size * where, changes.now, changes.before, causes) for kind, where in wanted.items()]
-
-
-def _misses(panel: Panel, forecast: Aligned, scatter: Doubles) -> Stakes:
-    """Over the last week's days in stock, as far as the forecast covered them."""
-    age = (panel.as_of.date() - forecast.edition.as_of).days
-    steps = np.arange(max(age - WEEK, 0), min(age, forecast.edition.horizon))
-    days = panel.history - age + steps
-    scored = _in_stock(panel)[:, days] & forecast.found[:, None]
-    sold, expected = _sum(panel.demand[:, days], scored), _sum(forecast.mean[:, steps], scored)
-    miss = np.abs(sold - expected)
-    big = (miss > BIG_MISS * expected) & (miss > 2 * scatter * np.sqrt(scored.sum(1)))
-    spans = np.array([counted(count, "day") for count in range(WEEK + 1)])
-    return Stakes("miss", miss * big, sold, expected, spans[scored.sum(1)])
-
-
 def _overrides(tonight: Aligned) -> tuple[int, list[Finding]]:
     """How many series are overridden, and a finding for each reason."""
     codes, reasons = tonight.overrides
@@ -196,24 +128,3 @@ def _overrides(tonight: Aligned) -> tuple[int, list[Finding]]:
     sums = table.groupby(codes[cells]).agg({"stake": "sum", "now": "sum", "before": "sum", "series": "nunique"})
     rows = sums.nlargest(GROUPS_PER_PARTITION, "stake").itertuples()
     return int((codes >= 0).any(1).sum()), [Finding("override", clipped(reasons[code]), *row) for code, *row in rows]
-
-
-def _scatter(panel: Panel) -> Doubles:
-    """(series,): the standard deviation of daily sales before the last week, so that chance is not an exception."""
-    days = np.s_[:, -RECENT_DAYS - WEEK : -WEEK]
-    sales, in_stock = panel.demand[days].astype(np.float64), _in_stock(panel)[days]
-    count = in_stock.sum(1).clip(min=1)
-    mean = _sum(sales, in_stock) / count
-    variance = _sum((sales - mean[:, None]) ** 2, in_stock) / count
-    # A few quiet weeks understate it for whole units, which vary at least as counts do.
-    whole = np.all(sales == np.rint(sales), axis=1, where=in_stock)
-    return np.asarray(np.sqrt(np.maximum(variance, whole * (mean + QUIET_DAY))))
-
-
-def _in_stock(panel: Panel) -> Flags:
-    known = ~np.isnan(panel.demand) & panel.can_sell[:, : panel.history]
-    return known if panel.stockout is None else known & (panel.stockout == 0)
-
-
-def _sum(values: Floats | Doubles, where: Flags) -> Doubles:
-    return np.asarray(values.sum(1, dtype=np.float64, where=where))

@@ -1,77 +1,29 @@
 """The live forecast beside the one that another plan would give. Nothing is committed or published."""
 
-import datetime as dt
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
-from operator import add
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from pydantic import BaseModel, computed_field
 
 from deepglo.tasks.compute import open_runtime
 from deepglo.tasks.disk.scratch import scratch_folder
 from deepglo.tasks.forecasts.partition import Forecasting, Part
-from deepglo.tasks.models.card import STAND_IN
 from deepglo.tasks.progress import report_progress
 from deepglo.tasks.project import Project
 from deepglo.tasks.questions.replay import Replay
+from deepglo.tasks.questions.trial_answer import Compared, WhatIf, add_up, notes_on
 from deepglo.tasks.questions.trial_history import TrialHistory
 from deepglo.tasks.questions.trial_plan import read_trial
 from deepglo.tasks.questions.trial_table import require_replaceable, write_part, write_table
-from deepglo.tasks.reports.wording import counted
 from deepglo.tasks.store.overrides import read_overrides
 from deepglo_core.data.cells import Ints
 from deepglo_core.data.forecast import FALLBACK
 from deepglo_core.forecaster import Forecaster
-from deepglo_core.planning.naming import describe
 from deepglo_core.planning.what_if import Comparison, differs, side_by_side, unfamiliar_prices, unlearnt
 from deepglo_core.retail.rolled import roll_reads_plan_of
-
-
-class Amounts(BaseModel, frozen=True):
-    """Revenue is None where there is no price column."""
-
-    live_units: float
-    units: float
-    live_revenue: float | None = None
-    revenue: float | None = None
-
-    @computed_field  # type: ignore[prop-decorator]
-    @property
-    def units_change(self) -> float:
-        return self.units - self.live_units
-
-    @computed_field  # type: ignore[prop-decorator]
-    @property
-    def revenue_change(self) -> float | None:
-        return None if self.revenue is None or self.live_revenue is None else self.revenue - self.live_revenue
-
-
-class DateAmounts(Amounts, frozen=True):
-    date: dt.date
-
-
-class SeriesAmounts(Amounts, frozen=True):
-    series: dict[str, str]
-
-
-class WhatIf(BaseModel, frozen=True):
-    as_of: dt.date
-    model_id: str
-    series: int
-    """In the whole forecast."""
-    changed_series: int
-    """Those whose plan is not the live one."""
-    compared_series: int
-    """Those that the amounts cover."""
-    total: Amounts
-    by_date: list[DateAmounts]
-    most_affected: list[SeriesAmounts]
-    notes: list[str]
 
 
 @dataclass(frozen=True)
@@ -80,19 +32,6 @@ class _Changes:
     rows: Ints
     """The places of its series whose plan is not the live one."""
     reaches_shared_pattern: bool
-
-
-@dataclass(frozen=True)
-class _Compared:
-    """One partition's share of the answer."""
-
-    series: int
-    comparison: Comparison
-    overridden: int
-    fallbacks: int
-    unpriced: int
-    odd_prices: pd.DataFrame
-    unlearnt: set[str]
 
 
 def what_if(project: Project, plan: Path, out: Path | None = None, *, all_series: bool = False) -> WhatIf:
@@ -118,8 +57,8 @@ def what_if(project: Project, plan: Path, out: Path | None = None, *, all_series
             write_table(folder, range(trial.partitions), out)
 
     changed = sum(len(change.rows) for change in changes)
-    notes += _notes(replay, live, changed, parts)
-    return _answer(replay, changed, parts, notes)
+    notes += notes_on(replay, live, changed, parts)
+    return add_up(replay, changed, parts, notes)
 
 
 def _find_changes(trial: TrialHistory, rolled: Forecaster, partition: int) -> _Changes:
@@ -140,7 +79,7 @@ class _Job:
     all_series: bool
     folder: Path | None
 
-    def compare(self, changes: _Changes) -> _Compared | None:
+    def compare(self, changes: _Changes) -> Compared | None:
         replay, partition = self.replay, changes.partition
         settings, manifest = replay.project.settings.forecast, replay.manifest
         rules = read_overrides(replay.history.snapshot, manifest.as_of)
@@ -155,7 +94,7 @@ class _Job:
         table = side_by_side(live.forecast, live.panel, trial.forecast, trial.panel)
         if self.folder:
             write_part(table, self.folder, partition)
-        return _Compared(
+        return Compared(
             series=len(live.panel),
             comparison=Comparison.of(table, replay.keys),
             overridden=0 if trial.reasons is None else _series_with(pd.notna(trial.reasons), trial),
@@ -169,51 +108,3 @@ class _Job:
 def _series_with(flags: ArrayLike, part: Part) -> int:
     """How many series are flagged on some date."""
     return int(np.reshape(np.asarray(flags), part.forecast.mean.shape).any(axis=1).sum())
-
-
-def _notes(replay: Replay, live: Forecaster, changed: int, parts: Sequence[_Compared]) -> Iterator[str]:
-    if live.name == STAND_IN:
-        yield "The live model is seasonal naive, which ignores prices and promotions: only closures change its units."
-    if not changed:
-        yield "The plan changes nothing: on the forecast's days it gives no series a value other than the live plan's."
-    yield from sorted({note for part in parts for note in part.unlearnt})
-    if odd := [part.odd_prices for part in parts if len(part.odd_prices)]:
-        *key, price, lowest, highest = odd[0].iloc[0]
-        yield (
-            f"For {sum(map(len, odd)):,} series the price is far from all past ones, so its effect is a guess: "
-            f"{describe(dict(zip(replay.keys, key, strict=True)))} is at {price:g}, "
-            f"and has been from {lowest:g} to {highest:g}."
-        )
-    if count := sum(part.overridden for part in parts):
-        yield (
-            f"{counted(count, 'series has', 'series have')} overrides, which apply on both sides. "
-            "A day that is set to a value does not respond to the plan."
-        )
-    if count := sum(part.unpriced for part in parts):
-        yield f"For {count:,} series, revenue leaves out the days that lack a price on either side."
-    if count := sum(part.fallbacks for part in parts):
-        yield f"{counted(count, 'series has', 'series have')} a fallback forecast, which ignores prices and promotions."
-
-
-def _answer(replay: Replay, changed: int, parts: Sequence[_Compared], notes: list[str]) -> WhatIf:
-    total, by_date, most_affected = Amounts(live_units=0, units=0), [], []
-    if parts:
-        comparison: Comparison = reduce(add, (part.comparison for part in parts))
-        total = Amounts.model_validate(comparison.by_date.sum().to_dict())
-        by_date = [DateAmounts.model_validate(row) for row in comparison.by_date.reset_index().to_dict("records")]
-        keys, amounts = comparison.most_affected.index.to_frame(), comparison.most_affected
-        most_affected = [
-            SeriesAmounts.model_validate({"series": key, **row})
-            for key, row in zip(keys.to_dict("records"), amounts.to_dict("records"), strict=True)
-        ]
-    return WhatIf(
-        as_of=replay.manifest.as_of,
-        model_id=replay.manifest.model_id,
-        series=replay.manifest.summary.series,
-        changed_series=changed,
-        compared_series=sum(part.series for part in parts),
-        total=total,
-        by_date=by_date,
-        most_affected=most_affected,
-        notes=notes,
-    )

@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from deepglo.tasks.morning.exceptions import MOVER
 from deepglo.tasks.morning.review import MOST_SERIES
+from deepglo.tasks.morning.stakes import MOVER
 from tests.publishing import add_model, daily, history_of, march, poisson_sales, project_in
 from tests.tasks.morning.support import night, publish_reviewed, stored_night
 
