@@ -8,7 +8,6 @@ A soak of the default length that finds no problem rewrites the table of costs i
 """
 
 import argparse
-import hashlib
 import multiprocessing
 import os
 import resource
@@ -16,7 +15,6 @@ import secrets
 import sys
 import tempfile
 import time
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
@@ -26,43 +24,19 @@ from pathlib import Path
 from threading import Timer
 from unittest.mock import patch
 from uuid import UUID
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
 from results_doc import DOCS, rewrite, table
+from soak_checks import check_published, check_the_end
+from soak_feed import REGIONS, ZONE, Feed, deliver
 
 from deepglo.deployments.server import prefect_session
 from deepglo.deployments.server.local import NO_ANALYTICS, local_server
 from deepglo.deployments.server.session import check_server, prefect_environment
-from deepglo.tasks.forecasts.published import Published
 from deepglo.tasks.project import Project
-from deepglo.tasks.store import SalesStore
-from deepglo_core.data.panel import stack_panels
 
-NIGHTS, HORIZON, REGIONS, ZONE = 60, 28, 3, ZoneInfo("Europe/Berlin")
-KNOWN = ["open", "promo", "school_holiday"]
-SETTINGS = f"""
-[sales]
-source = "sales"
-keys = ["id"]
-date = "date"
-demand = "demand"
-known = {KNOWN}
-past = ["customers"]
-open = "open"
-store = "id"
-
-[attributes]
-source = "stores.csv"
-
-[plan]
-source = "plan.csv"
-
-[calendar]
-timezone = "{ZONE}"
-country = "DE"
-"""
+NIGHTS = 60
 CALM = "calm"
 CORRECTION = "an earlier file is corrected"
 LATE_REGION = "one region's file is a day late"
@@ -81,40 +55,6 @@ class Cost:
     cpu: float
     peak_mb: float
     state: str
-
-
-class Feed:
-    """Rossmann's sales as one file for each day and region, and the truth that the store must end up holding."""
-
-    def __init__(self, data: Path, root: Path, nights: int) -> None:
-        self.root = root
-        self.truth = pd.read_parquet(data / "sales.parquet", columns=["id", "date", "demand", "customers", *KNOWN])
-        self.truth = self.truth.dropna(subset="demand").astype({"date": "datetime64[s]", "demand": float})
-        self.region = pd.Series(pd.factorize(self.truth.id)[0] % REGIONS, self.truth.index)
-        self.dates = list(pd.date_range(end=self.truth.date.max(), periods=nights + 1 + HORIZON)[:-HORIZON].date)
-        (root / "sales").mkdir()
-        (root / "deepglo.toml").write_text(SETTINGS)
-        pd.read_parquet(data / "series.parquet").to_csv(root / "stores.csv", index=False)
-        self.truth[self.truth.date < str(self.dates[0])].to_parquet(root / "sales/history.parquet", index=False)
-
-    def files(self, day: date) -> dict[Path, str]:
-        rows = self.truth[self.truth.date == str(day)]
-        regions = rows.groupby(self.region[rows.index])
-        return {self.root / f"sales/{day}-{region}.csv": part.to_csv(index=False) for region, part in regions}
-
-    def plan(self, as_of: date) -> None:
-        ahead = self.truth.date.between(str(as_of + timedelta(1)), str(as_of + timedelta(HORIZON)))
-        self.truth.loc[ahead, ["id", "date", *KNOWN]].to_csv(self.root / "plan.csv", index=False)
-
-    def correct(self, day: date, random: np.random.Generator) -> dict[Path, str]:
-        rows = random.choice(self.truth.index[self.truth.date == str(day)], 50, replace=False)
-        self.truth.loc[rows, "demand"] = (self.truth.demand[rows] * 0.8).round()
-        return self.files(day)
-
-
-def deliver(files: dict[Path, str]) -> None:
-    for path, text in files.items():
-        path.write_text(text)
 
 
 def scheduled_at(as_of: date) -> datetime:
@@ -195,42 +135,6 @@ def soak(feed: Feed, schedule: Callable[[date], UUID], random: np.random.Generat
         log.append({"as_of": as_of, "event": event, "killed": killed, "plain": plain, **(vars(cost) if cost else {})})
         print(as_of, f"{event:36}", cost or "killed", flush=True)
     return pd.DataFrame(log), problems + check_published(feed.root, digests)
-
-
-def check_published(root: Path, digests: dict[str, str]) -> list[str]:
-    """Every forecast is whole when it first shows and never changes, and `latest` is never older than before."""
-    problems, newest_before = [], max(digests, default="")
-    for folder in sorted((root / "forecasts").glob("????-??-??")):
-        daily = folder / "daily.parquet"
-        digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(daily.glob("*")) or [daily])).hexdigest()
-        if folder.name not in digests:
-            table, stores = pd.read_parquet(daily), len(pd.read_csv(root / "stores.csv"))
-            if len(table) != stores * HORIZON or not np.isfinite(table.select_dtypes("number")).all(axis=None):
-                problems.append(f"the forecast of {folder.name} is not whole")
-        if digests.setdefault(folder.name, digest) != digest:
-            problems.append(f"the forecast of {folder.name} changed")
-    if (root / "forecasts/latest").readlink().name < newest_before:
-        problems.append(f"latest is older than {newest_before}")
-    return problems
-
-
-def check_the_end(feed: Feed) -> list[str]:
-    project = Project.open(feed.root)
-    revisions = {as_of: Published(project).revisions(as_of) for as_of in feed.dates}
-    problems = [f"{as_of} has {len(found)} revisions" for as_of, found in revisions.items() if len(found) != 1]
-    manifests = [manifest for found in revisions.values() for manifest in found]
-    if len({manifest.model_id for manifest in manifests}) != 1:
-        problems.append("a night retrained")
-
-    history = SalesStore(project).history(feed.dates[-1])
-    panel = stack_panels([history.read(part, history.length, 1) for part in range(history.partitions)])
-    truth = feed.truth.pivot(index="id", columns="date", values="demand")
-    expected = truth.reindex(index=panel.series.id, columns=panel.dates[: panel.history]).to_numpy()
-    sent = np.isfinite(expected)
-    if sent.sum() != (feed.truth.date <= str(feed.dates[-1])).sum() or (panel.demand != expected)[sent].any():
-        problems.append("the store does not hold exactly the sales that were sent")
-    print("\nOrigins:", dict(Counter(manifest.origin for manifest in manifests)), f"Sales compared: {sent.sum():,}")
-    return problems
 
 
 def costs_by_third(nights: pd.DataFrame) -> pd.DataFrame:
