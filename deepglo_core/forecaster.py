@@ -27,6 +27,11 @@ def choose_device(wanted: str) -> str:
     return wanted if wanted != "auto" else "cuda" if torch.cuda.is_available() else "cpu"
 
 
+def device_here(chosen: str) -> str:
+    """For work that was sent from another machine, whose GPU this one may lack."""
+    return chosen if chosen == "cpu" or torch.cuda.is_available() else "cpu"
+
+
 @dataclass(frozen=True)
 class Runtime:
     """Where the work runs. Nothing here changes a result, beyond a device's rounding."""

@@ -13,7 +13,7 @@ from deepglo_core.data.forecast import Forecast
 from deepglo_core.data.history import History
 from deepglo_core.data.panel import Panel
 from deepglo_core.fallback import with_fallbacks
-from deepglo_core.forecaster import Forecaster
+from deepglo_core.forecaster import Forecaster, device_here
 from deepglo_core.planning.overrides import apply_overrides
 
 DELISTED, NOT_LAUNCHED, CLOSED = "delisted", "not_launched", "closed"
@@ -51,10 +51,10 @@ class Forecasting:
     overrides: pd.DataFrame | None = None
 
     def part(self, partition: int) -> Part:
-        rolled, settings = self.rolled, self.settings
+        rolled, settings, device = self.rolled, self.settings, device_here(self.device)
         panel = self.history.read(partition, max(rolled.days_back, RECENT_DAYS), rolled.days_ahead)
         seen = panel.take(days=slice(max(panel.history - rolled.days_back, 0), None))
-        model = with_fallbacks(rolled.predict(seen, settings.horizon, settings.quantiles, self.device), panel)
+        model = with_fallbacks(rolled.predict(seen, settings.horizon, settings.quantiles, device), panel)
         last_sales = self._last_sales(partition, panel)
         model = replace(model, method=self._methods(model, panel, last_sales))
         part = Part(settings, self.model_id, panel, last_sales, model, model, None)
