@@ -47,7 +47,7 @@ def _impossible(forecast: Forecast) -> Flags:
 
 def absurd(forecast: Forecast, panel: Panel) -> Flags:
     """A series that is new or has not sold takes its size from others, so its own days are no measure."""
-    seen = np.isfinite(panel.demand) & panel.can_sell[:, : panel.history]
+    seen = panel.observed
     best = np.max(panel.demand, axis=1, where=seen, initial=0).astype(np.float64)
     huge = (forecast.mean.max(1) > ABSURD_MEAN * best) | (forecast.quantiles[..., -1].max(1) > ABSURD_QUANTILE * best)
     return np.asarray(huge & (best > 0) & (seen.sum(1) >= FEWEST_DAYS_TO_JUDGE))

@@ -75,7 +75,7 @@ class Roster:
 
 
 def _observed(panel: Panel) -> tuple[Tensor, Tensor]:
-    observed = np.isfinite(panel.demand) & panel.can_sell[:, : panel.history]
+    observed = panel.observed
     return torch.from_numpy(np.where(observed, panel.demand, np.float32(0))), torch.from_numpy(observed)
 
 

@@ -57,7 +57,7 @@ def _standing(panel: Panel, tonight: Aligned, store: str | None) -> Iterator[Sta
     known = ~np.isnan(panel.demand)
     yield Stakes("fallback", next_week * (tonight.methods == FALLBACK), next_week)
 
-    selling_days = (known & panel.can_sell[:, : panel.history]).sum(1)
+    selling_days = panel.observed.sum(1)
     young = (selling_days < NEW_DAYS) & (panel.history >= RECENT_DAYS) | (selling_days == 0)
     yield Stakes("new", next_week * young, selling_days.astype(np.float64))
 
@@ -107,8 +107,7 @@ def _scatter(panel: Panel) -> Doubles:
 
 
 def _in_stock(panel: Panel) -> Flags:
-    known = ~np.isnan(panel.demand) & panel.can_sell[:, : panel.history]
-    return known if panel.stockout is None else known & (panel.stockout == 0)
+    return panel.observed if panel.stockout is None else panel.observed & (panel.stockout == 0)
 
 
 def _sum(values: Floats | Doubles, where: Flags) -> Doubles:

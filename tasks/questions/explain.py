@@ -15,7 +15,7 @@ from deepglo.tasks.forecasts.summary import RECENT_DAYS
 from deepglo.tasks.models.card import STAND_IN
 from deepglo.tasks.project import Project
 from deepglo.tasks.questions.replay import Replay
-from deepglo.tasks.store.grid import SERIES, series_ids
+from deepglo.tasks.store.grid import SERIES, partition_of, series_ids
 from deepglo_core.data.forecast import FALLBACK
 from deepglo_core.data.panel import Panel
 from deepglo_core.planning.explain import PARTS, explain_series
@@ -70,7 +70,7 @@ def explain(project: Project, words: Sequence[str], as_of: dt.date | None = None
     """`words` are the key's values in the order of `keys`, or `name=value` in any order."""
     replay = Replay.open(project, as_of)
     key, settings = parse_key(words, replay.keys), replay.project.settings.forecast
-    partition = _partition_of(replay, key)
+    partition = _find_partition(replay, key)
     with open_runtime(replay.project) as runtime:
         rolled = replay.rolled(runtime)
         panel = replay.history.read(partition, max(rolled.days_back, RECENT_DAYS), rolled.days_ahead)
@@ -122,9 +122,9 @@ def parse_key(words: Sequence[str], keys: Sequence[str]) -> dict[str, str]:
     return {name: str(value) for name, value in key.items()}
 
 
-def _partition_of(replay: Replay, key: dict[str, str]) -> int:
+def _find_partition(replay: Replay, key: dict[str, str]) -> int:
     wanted = int(series_ids(pd.DataFrame([key], dtype=str), replay.keys)[0])
-    partition = wanted * replay.history.partitions >> 63  # Each holds an equal range of the 63-bit ids.
+    partition = partition_of(wanted, replay.history.partitions)
     if (replay.series(partition)[SERIES] == wanted).any():
         return partition
     raise unknown_series(key, replay.series().sort_values(list(key), ignore_index=True))
@@ -147,6 +147,5 @@ def _as_written(value: float) -> float:
 
 
 def _recent_mean(panel: Panel) -> float | None:
-    sales = panel.demand[0, -RECENT_DAYS:]
-    sales = sales[np.isfinite(sales) & panel.can_sell[0, : panel.history][-RECENT_DAYS:]]
+    sales = panel.demand[0, -RECENT_DAYS:][panel.observed[0, -RECENT_DAYS:]]
     return float(sales.mean(dtype=np.float64)) if len(sales) else None
