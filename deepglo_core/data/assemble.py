@@ -8,16 +8,13 @@ import numpy as np
 import pandas as pd
 
 from deepglo_core.data.cells import DEMAND, GAP, Cells, Ints, as_labels
-from deepglo_core.data.closures import usually_closed
 from deepglo_core.data.gaps import LOOK_BACK, carry_on, fill_labels
 from deepglo_core.data.meaning import Meaning
 from deepglo_core.data.outliers import REACH, find_outliers
 from deepglo_core.data.panel import Flags, Floats, Panel
 from deepglo_core.data.plan import COMPLETE, FROM, lay_out_plan
 from deepglo_core.data.public_holidays import HOLIDAY
-
-YEAR_OF_HOLIDAYS = 400
-"""Far enough back to hold last year's Easter."""
+from deepglo_core.data.store_days import fill_open, store_days
 
 
 class Delivered(Protocol):
@@ -61,13 +58,13 @@ def assemble(delivered: Delivered, meaning: Meaning, back: int, ahead: int) -> A
     shown, shown_history = slice(margin, None), slice(margin, history)
     cells = delivered.cells(start, stop, [DEMAND, *roles.known, *roles.past])
     _hide_answers(cells, meaning)
-    plan = delivered.plan(start, stop)
+    plan = delivered.plan(start, stop) if roles.known else None
     for column, values, wins in _planned(cells, delivered, meaning, None if plan is None else plan[plan[COMPLETE]]):
         _overlay(cells.values[column], values, wins)
 
     net = cells.values[DEMAND][:, :history]
     started = np.arange(start, stop) >= delivered.first[:, None]
-    reported, held, closed = _store_days(delivered.series, meaning, start, stop)
+    reported, held, closed = store_days(delivered.series, meaning, start, stop)
     zero = (net == GAP) & started[:, :history] & (reported | closed[:, :history])
     if meaning.lost and not meaning.sparse:
         zero &= ~_may_be_lost(net == GAP, meaning, start)
@@ -81,7 +78,7 @@ def assemble(delivered: Delivered, meaning: Meaning, back: int, ahead: int) -> A
     # Exceptions go on last, so that a promotion that has ended is not taken for the regular value.
     exceptions = list(_planned(cells, delivered, meaning, None if plan is None else plan[~plan[COMPLETE]]))
     if roles.open:
-        _fill_open(cells, delivered, meaning, closed)
+        fill_open(cells, delivered, meaning, closed)
     _fill_gaps(cells, meaning)
     for column, values, wins in exceptions:
         _overlay(cells.values[column], values, wins)
@@ -159,29 +156,6 @@ def _overlay(cells: Floats, planned: Floats, wins: Flags) -> None:
     np.copyto(cells[:, cells.shape[1] - planned.shape[1] :], planned, where=wins)
 
 
-def _store_days(series: pd.DataFrame, meaning: Meaning, start: int, stop: int) -> tuple[Flags, Flags, Flags]:
-    """For each series, whether its store reported and was held through `as_of`, and is closed by habit on each day."""
-    placed = meaning.calendar.places(series).assign(store=meaning.stores_of(series))
-    rows = _numbered(placed)
-    placed = placed.drop_duplicates()
-    positions = placed.pop("store").to_numpy()
-    reported, held = meaning.reported[positions], meaning.held[positions]
-    closed = np.zeros((len(placed), stop - meaning.first), dtype=bool)
-    due = np.maximum.accumulate(reported, axis=1)
-    if meaning.axis.daily and (due & ~reported).any():
-        dates = meaning.axis.dates(meaning.first, stop)
-        holidays = meaning.calendar.holidays(placed, dates).codes
-        closed = usually_closed(~reported, due, dates, holidays, recent=True, times=2)
-        so_far = closed[:, : reported.shape[1]]
-        so_far |= usually_closed(~reported, due, dates, holidays, recent=False, times=2)[:, : reported.shape[1]]
-        so_far &= ~reported
-
-    def per_series(flags: Flags) -> Flags:
-        return np.pad(flags, ((0, 0), (max(meaning.first - start, 0), 0)))[rows, max(start - meaning.first, 0) :]
-
-    return per_series(reported), per_series(held), per_series(closed)
-
-
 def _may_be_lost(absent: Flags, meaning: Meaning, start: int) -> Flags:
     """Where a series that has a row every day lacks a single one, on a day when some row could not be placed."""
     beside = np.pad(~absent, ((0, 0), (1, 1)), constant_values=True)
@@ -189,36 +163,6 @@ def _may_be_lost(absent: Flags, meaning: Meaning, start: int) -> Flags:
     for first, last in meaning.lost:
         doubtful[max(first - start, 0) : max(last + 1 - start, 0)] = True
     return absent & beside[:, :-2] & beside[:, 2:] & doubtful
-
-
-def _fill_open(cells: Cells, delivered: Delivered, meaning: Meaning, closed: Flags) -> None:
-    """Where the `open` column has no value, the store keeps to its habits."""
-    column = str(meaning.roles.open)
-    values, history = cells.values[column], meaning.as_of + 1 - cells.start
-    unstated = ~np.isfinite(values)
-    if meaning.axis.daily and unstated[:, history:].any():
-        year = delivered.cells(meaning.as_of + 1 - YEAR_OF_HOLIDAYS, meaning.as_of + 1, [column])
-        shut, stated = year.values[column] == 0, np.isfinite(year.values[column])
-        dates = meaning.axis.dates(year.start, cells.start + cells.shape[1])
-        places = meaning.calendar.places(delivered.series)
-        # The series of a store mostly open on the same days, so each pattern is judged once.
-        kinds, examples = _alike(np.packbits(shut, axis=1), np.packbits(stated, axis=1), _numbered(places)[:, None])
-        holidays = meaning.calendar.holidays(places.iloc[examples], dates).codes
-        usual = usually_closed(shut[examples], stated[examples], dates, holidays, recent=True, times=1)
-        closed = np.hstack([closed[:, :history], closed[:, history:] | usual[kinds, YEAR_OF_HOLIDAYS:]])
-    np.copyto(values, ~closed, where=unstated)
-
-
-def _numbered(table: pd.DataFrame) -> Ints:
-    """A number for each row that equal rows share, in order of first appearance."""
-    return np.asarray(table.groupby(list(table), sort=False).ngroup(), np.int64)
-
-
-def _alike(*arrays: np.ndarray) -> tuple[Ints, Ints]:
-    """A number for each row that rows equal in every array share, and one row that has each number."""
-    joined = np.hstack([array.view(np.uint8) for array in arrays])
-    _, examples, kinds = np.unique(joined.view(f"V{joined.shape[1]}")[:, 0], return_index=True, return_inverse=True)
-    return kinds, examples
 
 
 def _mark_price_gaps(cells: Cells, meaning: Meaning) -> None:

@@ -14,7 +14,7 @@ from deepglo_core.data.assemble import assemble
 from deepglo_core.data.cells import Axis, Cells, Ints
 from deepglo_core.data.meaning import Meaning, work_out_meaning
 from deepglo_core.data.mentions import plan_mentions
-from deepglo_core.data.new_items import Assortment, NewItemPolicy
+from deepglo_core.data.new_items import Announcements, NewItemPolicy
 from deepglo_core.data.panel import Panel
 from deepglo_core.data.plan import COMPLETE, levels
 from deepglo_core.data.public_holidays import Calendar
@@ -111,8 +111,8 @@ class FrameHistory:
         if plan is not None:
             scopes = [column for column in frames.series.columns if column in plan and column not in frames.roles.known]
             mentions = plan_mentions(plan, frames.series.iloc[self._rows], scopes, frames.roles, {COMPLETE: "max"})
-        assortment = Assortment(frames.series, frames.first, self._meaning, frames.attributes, mentions)
-        return assortment.new_items(self.new_items).series
+        announced = Announcements(frames.series, frames.first, self._meaning, frames.attributes, mentions)
+        return announced.new_items(self.new_items).series
 
     @cached_property
     def _rows(self) -> Ints:

@@ -11,22 +11,17 @@ import numpy as np
 import pandas as pd
 
 from deepglo_core.data.announced import START
-from deepglo_core.data.cells import Ints
-from deepglo_core.data.meaning import Meaning
+from deepglo_core.data.assortment import Assortment
 from deepglo_core.data.mentions import LATEST, OFFERED, UNLISTED, UNPRICED
 from deepglo_core.data.panel import Flags
 from deepglo_core.data.plan import COMPLETE, FROM, TO, among, row_hashes
-from deepglo_core.data.stores import store_candidates
 
 NewItemPolicy = Literal["few", "all", "none"]
 
-FEW, FEW_SHARE = 5, 0.1
-"""More unsold items at once than both of these are an item master's past, or ids that were spelt another way."""
 LAPSE_DAYS = 90
 """How long a row of the attributes, or one of the plan, keeps an item that does not sell."""
 LINGER_DAYS = 14
 """Where only sales have rows, one store's first sale does not show that the others lack the item."""
-TRADING_DAYS = 28
 SPREAD_LIMIT = 10_000
 """New items go to stores on a guess only while that adds no more series than this, or than there are."""
 _LONG_AGO = -(10**9)
@@ -45,13 +40,9 @@ class NewItems:
 
 
 @dataclass(frozen=True)
-class Assortment:
-    """What sells, and what the other sources name."""
+class Announcements(Assortment):
+    """What sells, and what the attributes and the plan name besides."""
 
-    series: pd.DataFrame
-    first: Ints
-    meaning: Meaning
-    attributes: pd.DataFrame | None
     mentions: pd.DataFrame | None
     """`plan_mentions`, with COMPLETE."""
 
@@ -59,7 +50,7 @@ class Assortment:
         self, policy: NewItemPolicy = "few", seen: pd.Series[int] | None = None, before: pd.DataFrame | None = None
     ) -> NewItems:
         """`seen` and `before`, the series, are those of the last call."""
-        keys, item = self._keys, self._item_keys
+        keys, item = self.keys, self.item_keys
         described, dormant, seen = self._described(policy, pd.Series(dtype=np.int64) if seen is None else seen)
         named = pd.concat(
             [self._planned(policy), described.assign(**{FROM: _LONG_AGO, OFFERED: False})], ignore_index=True
@@ -67,141 +58,76 @@ class Assortment:
         whole = (named[keys] != "").all(axis=1)
         # Where the plan names an item's stores, it has settled them.
         items = named.loc[~whole & ~among(named, named[whole], item), item].drop_duplicates()
-        fits = len(items) * len(self._stores) <= max(SPREAD_LIMIT, len(self.series))
-        new = pd.concat([named.loc[whole, keys], self._placed(items if fits else items[:0]), self._lingering(before)])
-        new = new[~among(new, self._sold, keys)].drop_duplicates().sort_values(keys, ignore_index=True)
+        fits = len(items) * len(self.stores) <= max(SPREAD_LIMIT, len(self.series))
+        new = pd.concat([named.loc[whole, keys], self.placed(items if fits else items[:0]), self._lingering(before)])
+        new = new[~among(new, self.sold, keys)].drop_duplicates().sort_values(keys, ignore_index=True)
         own = _starts(new, named[whole], keys)
         start = own.fillna(_starts(new, named[~whole], item)).fillna(_LONG_AGO).astype(np.int64)
         dormant = dormant[~among(dormant, new, list(dormant.columns))]
-        return NewItems(
-            self._with_attributes(new).assign(**{START: start}), seen, dormant, items[: 0 if fits else None]
-        )
-
-    @property
-    def _keys(self) -> list[str]:
-        return list(self.meaning.keys)
-
-    @cached_property
-    def _store(self) -> str | None:
-        """None with a single key. Until a key has proved to be the store, it is the likely one with fewest values."""
-        if len(self._keys) == 1 or self.meaning.store:
-            return self.meaning.store if len(self._keys) > 1 else None
-        counts = {key: self.series[key].nunique() for key in self._keys}
-        return min(store_candidates(counts, None), key=counts.__getitem__, default=None)
-
-    @property
-    def _item_keys(self) -> list[str]:
-        return [key for key in self._keys if key != self._store]
-
-    @property
-    def _described_keys(self) -> list[str]:
-        return [key for key in self._keys if self.attributes is not None and key in self.attributes]
-
-    @cached_property
-    def _sold(self) -> pd.DataFrame:
-        return self.series[self.first <= self.meaning.started_by]
-
-    @cached_property
-    def _stores(self) -> pd.Index[str]:
-        """Those that still trade."""
-        if self._store == self.meaning.store:
-            return self.meaning.stores[np.flatnonzero(self.meaning.reported[:, -TRADING_DAYS:].any(axis=1))]
-        stores: pd.Index[str] = pd.Index(self._sold[self._store].unique() if self._store else [], dtype=str)
-        return stores
-
-    def _are_few(self, entries: pd.DataFrame) -> bool:
-        new, old = (len(table[self._item_keys].drop_duplicates()) for table in (entries, self._sold))
-        return new <= max(FEW, FEW_SHARE * old)
+        return NewItems(self.with_attributes(new).assign(**{START: start}), seen, dormant, items[: 0 if fits else None])
 
     def _described(
         self, policy: NewItemPolicy, seen: pd.Series[int]
     ) -> tuple[pd.DataFrame, pd.DataFrame, pd.Series[int]]:
         """Of the attributes' unsold entries, the new and the dormant ones, and when each was first seen."""
-        on, today = self._described_keys, self.meaning.as_of
-        if self.attributes is None or on not in (self._keys, self._item_keys):
-            return self.series[self._keys][:0], self.series[self._keys][:0], seen
-        entries = self.attributes.loc[~among(self.attributes, self._sold, on), on]
+        on, today = self.described_keys, self.meaning.as_of
+        if self.attributes is None or on not in (self.keys, self.item_keys):
+            return self.series[self.keys][:0], self.series[self.keys][:0], seen
+        entries = self.attributes.loc[~among(self.attributes, self.sold, on), on]
         entries = entries[(entries != "").all(axis=1)].drop_duplicates()
         since = seen.reindex(row_hashes(entries, on))
-        arrival = today if self._are_few(entries[since.isna().to_numpy()]) else _LONG_AGO
+        arrival = today if self.are_few(entries[since.isna().to_numpy()]) else _LONG_AGO
         since = since.fillna(arrival).astype(np.int64)
         fresh = since.to_numpy() > today - LAPSE_DAYS if policy == "few" else np.full(len(since), policy == "all")
         # A dormant entry is remembered, or it would come back as new after one export that lacked it.
         seen = pd.concat([since, seen[(seen <= today - LAPSE_DAYS) & ~seen.index.isin(since.index)]]).sort_index()
-        return entries[fresh].reindex(columns=self._keys, fill_value=""), entries[~fresh], seen
+        return entries[fresh].reindex(columns=self.keys, fill_value=""), entries[~fresh], seen
 
     @cached_property
     def _mentioned(self) -> pd.DataFrame:
         """The rows that put one series, or one item wherever it is sold, on sale after `as_of`."""
-        keys, rows = self._keys, self.mentions
+        keys, rows = self.keys, self.mentions
         if rows is None or rows.empty:
             return self.series[keys][:0].assign(**{FROM: 0, OFFERED: False, COMPLETE: False})
         current = (rows[TO] > self.meaning.as_of) & (rows[LATEST] > self.meaning.as_of - LAPSE_DAYS)
         rows = rows[current & ~rows[UNLISTED] & ~(rows[COMPLETE] & rows[UNPRICED])]
         given = rows.reindex(columns=self.series.columns, fill_value="") != ""
-        alone = given[self._item_keys].all(axis=1) & ~given.drop(columns=keys).any(axis=1)
+        alone = given[self.item_keys].all(axis=1) & ~given.drop(columns=keys).any(axis=1)
         return rows.reindex(columns=[*keys, FROM, OFFERED, COMPLETE], fill_value="")[given[keys].all(axis=1) | alone]
 
     def _planned(self, policy: NewItemPolicy) -> pd.DataFrame:
         """Those that have not sold, less the likely slips and what looks like a price list of everything."""
-        rows, keys = self._mentioned, self._keys
+        rows, keys = self._mentioned, self.keys
         if rows.empty:
             return rows[[*keys, FROM, OFFERED]]
-        sells = among(rows, self._sold, self._item_keys)
-        kept = ~np.where((rows[keys] != "").all(axis=1), among(rows, self._sold, keys), sells)
+        sells = among(rows, self.sold, self.item_keys)
+        kept = ~np.where((rows[keys] != "").all(axis=1), among(rows, self.sold, keys), sells)
         strange, new_store = np.zeros((2, len(rows)), bool)
         for key in keys:
-            known = self._known_ids(key)
+            known = self.known_ids(key)
             unknown = (rows[key] != "") & ~rows[key].isin(known)
-            may_be_added = rows[COMPLETE] | (rows[OFFERED] & (key not in (self._store, *self._described_keys)))
+            may_be_added = rows[COMPLETE] | (rows[OFFERED] & (key not in (self.store, *self.described_keys)))
             kept &= (~unknown | (may_be_added & ~_loosely(rows[key]).isin(_loosely(known)))).to_numpy()
-            if key == self._store:
-                new_store = ~rows[key].isin(self._sold[key].unique()).to_numpy()
+            if key == self.store:
+                new_store = ~rows[key].isin(self.sold[key].unique()).to_numpy()
             else:
                 strange |= unknown.to_numpy()
         wholesale = rows[COMPLETE].to_numpy(bool)
         for doubtful in () if policy == "all" else ((strange | wholesale) & ~sells, wholesale & sells & ~new_store):
-            if not self._are_few(rows[kept & doubtful]):
+            if not self.are_few(rows[kept & doubtful]):
                 kept &= ~doubtful
         return rows.loc[kept, [*keys, FROM, OFFERED]]
 
-    def _known_ids(self, key: str) -> pd.Series[str]:
-        tables = [table for table in (self.series, self.attributes) if table is not None and key in table]
-        ids: pd.Series[str] = pd.concat([table[key].drop_duplicates() for table in tables])
-        return ids
-
-    def _placed(self, items: pd.DataFrame) -> pd.DataFrame:
-        """Each item in the stores that already sell the most of its kinds, such as its department and its brand."""
-        if self._store is None or items.empty or self._stores.empty:
-            return self.series[self._keys][:0]
-        described = self._with_attributes(items) if self._described_keys == self._item_keys else items
-        sold, shared = self._sold, np.zeros((len(items), len(self._stores)), np.int16)
-        count = len(sold[self._item_keys].drop_duplicates())
-        for kind in (column for column in described.columns if column not in self._keys):
-            pairs = sold.loc[sold[kind] != "", [kind, self._store]].drop_duplicates()
-            # A column with another value for nearly every item, such as its name, is no kind.
-            if 2 * pairs[kind].nunique() <= count:
-                found = described[[kind]].reset_index(drop=True).reset_index(names="__item").merge(pairs)
-                stores = self._stores.get_indexer(pd.Index(found[self._store]))
-                shared[found["__item"].to_numpy()[stores >= 0], stores[stores >= 0]] += 1
-        rows, stores = np.nonzero(shared == shared.max(axis=1, keepdims=True))
-        return items.iloc[rows].assign(**{self._store: self._stores[stores].to_numpy()})[self._keys]
-
     def _lingering(self, before: pd.DataFrame | None) -> pd.DataFrame:
         """The last call's series whose item has only just begun to sell elsewhere, and is still named."""
-        item = self._item_keys
+        item = self.item_keys
         if before is None or not self.meaning.sparse:
-            return self.series[self._keys][:0]
+            return self.series[self.keys][:0]
         established = self.series[self.first <= self.meaning.as_of - LINGER_DAYS]
-        named: Flags = among(before, self._mentioned[self._mentioned[self._store or item[0]] == ""], item)
-        if self.attributes is not None and self._described_keys == item:
+        named: Flags = among(before, self._mentioned[self._mentioned[self.store or item[0]] == ""], item)
+        if self.attributes is not None and self.described_keys == item:
             named |= among(before, self.attributes, item)
-        return before.loc[named & among(before, self._sold, item) & ~among(before, established, item), self._keys]
-
-    def _with_attributes(self, table: pd.DataFrame) -> pd.DataFrame:
-        if self.attributes is not None:
-            table = table.merge(self.attributes.drop_duplicates(self._described_keys), how="left")
-        return table.reindex(columns=self.series.columns, fill_value="").fillna("").astype("str")
+        return before.loc[named & among(before, self.sold, item) & ~among(before, established, item), self.keys]
 
 
 def _starts(new: pd.DataFrame, named: pd.DataFrame, on: Sequence[str]) -> pd.Series[float]:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from deepglo.tasks.ingest.deliveries import Arrival, Entry
-from deepglo.tasks.ingest.spill import Read
+from deepglo.tasks.ingest.reads import Read
 from deepglo.tasks.store.commit import Commit
 from deepglo.tasks.store.snapshot import Snapshot
 from deepglo.tasks.validation.report import Problem

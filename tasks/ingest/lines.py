@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from deepglo.tasks.store.cell_rows import DELIVERY, SETTLED, SHOWN
-from deepglo.tasks.store.grid import DAY, SERIES
+from deepglo.tasks.store.grid import DAY, SERIES, equal_runs
 from deepglo_core.data.cells import DEMAND, GAP, Ints
 from deepglo_core.data.panel import Flags
 from deepglo_core.data.tally import MINUTE
@@ -21,14 +21,19 @@ def cell_numbers(rows: pd.DataFrame) -> Ints:
     series, days = rows[SERIES].to_numpy(), rows[DAY].to_numpy()
     first, last = (int(days.min()), int(days.max())) if len(days) else (0, 0)
     # Rows mostly come in runs of one series, and then each run is looked up once.
-    starts = np.flatnonzero(np.append(len(series) > 0, series[1:] != series[:-1]))
+    starts, lengths = equal_runs(series)
     if 2 * len(starts) > len(series):
         numbers: Ints = pd.factorize(series, sort=True)[0]
     else:
-        numbers = np.repeat(pd.factorize(series[starts], sort=True)[0], np.diff(starts, append=len(series)))
+        numbers = np.repeat(pd.factorize(series[starts], sort=True)[0], lengths)
     numbers *= last - first + 1
     numbers += days - first
     return numbers
+
+
+def store_days(stores: Ints, rows: pd.DataFrame) -> Ints:
+    """A number for each row's delivery, store and day."""
+    return np.asarray(stores ^ (rows[DELIVERY].to_numpy(np.int64) << 20 | rows[DAY].to_numpy(np.int64)))
 
 
 def sum_lines(lines: pd.DataFrame) -> pd.DataFrame:
@@ -41,7 +46,7 @@ def sum_lines(lines: pd.DataFrame) -> pd.DataFrame:
     order, places = _sorted(places)
     if _ascend(places):
         return lines.take(order).reset_index(drop=True)
-    starts = _starts(places)
+    starts, _ = equal_runs(places)
     summed = lines.take(order[starts]).reset_index(drop=True)
     for column in lines.columns.difference(_PLACE):
         values = _numbers(lines[column])[order]
@@ -68,7 +73,7 @@ def settle(given: pd.DataFrame, orders: Ints, *, add: bool) -> tuple[pd.DataFram
         newer = pd.DataFrame({"any": True, "observed": observed})[::-1].groupby(cells[::-1]).cumsum()[::-1].to_numpy()
         kept = (newer[:, 0] <= KEPT_VERSIONS) | (observed & (newer[:, 1] <= KEPT_VERSIONS))
         rivals, cells, observed = rivals[kept], cells[kept], observed[kept]
-    starts = _starts(cells)
+    starts, lengths = equal_runs(cells)
     settled = rivals.take(starts).assign(**{DELIVERY: SETTLED, SHOWN: True})
     for column in rivals.columns.difference(_PLACE):
         values = _numbers(rivals[column])
@@ -80,7 +85,7 @@ def settle(given: pd.DataFrame, orders: Ints, *, add: bool) -> tuple[pd.DataFram
         else:
             stated = values >= 0 if isinstance(rivals[column].dtype, pd.CategoricalDtype) else values != GAP
             settled[column] = _like(rivals[column], _latest(values, stated, starts))
-    sales = np.repeat(np.add.reduceat(observed, starts, dtype=int), np.diff(starts, append=len(rivals)))
+    sales = np.repeat(np.add.reduceat(observed, starts, dtype=int), lengths)
     rows = pd.concat([given[~shared].assign(**{SHOWN: True}), rivals.assign(**{SHOWN: False}), settled])
     return rows.reset_index(drop=True), rivals[observed & (sales > 1)]
 
@@ -118,10 +123,6 @@ def _sorted(numbers: Ints) -> tuple[Ints, Ints]:
     packed |= np.arange(len(numbers))
     packed.sort()
     return packed & ((1 << bits) - 1), packed >> bits
-
-
-def _starts(ordered: Ints) -> Ints:
-    return np.flatnonzero(np.diff(ordered, prepend=-1))
 
 
 def _numbers(column: "pd.Series[float]") -> np.ndarray:

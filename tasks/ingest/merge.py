@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from deepglo.tasks.ingest.lines import cell_numbers, in_cell_order, settle, stored_orders, sum_lines
-from deepglo.tasks.ingest.spill import store_days
+from deepglo.tasks.ingest.lines import cell_numbers, in_cell_order, settle, store_days, stored_orders, sum_lines
 from deepglo.tasks.ingest.spill_files import SpillFile
 from deepglo.tasks.store.cell_rows import DELIVERY, SETTLED, SHOWN, cell_schema, sales_table, to_frame, to_table
 from deepglo.tasks.store.grid import BLOCK_DAYS, DAY, SERIES, Span, block_span, in_partition, in_span, series_ids

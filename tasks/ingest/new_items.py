@@ -18,7 +18,7 @@ from deepglo.tasks.store.partition import FIRST
 from deepglo.tasks.store.snapshot import Snapshot
 from deepglo.tasks.validation.report import Problem
 from deepglo_core.data.announced import START
-from deepglo_core.data.new_items import LAPSE_DAYS, LINGER_DAYS, Assortment, NewItemPolicy, NewItems
+from deepglo_core.data.new_items import LAPSE_DAYS, LINGER_DAYS, Announcements, NewItemPolicy, NewItems
 from deepglo_core.data.plan import among, match_nothing, spell_scope
 
 _NEVER = 10**9
@@ -44,8 +44,8 @@ class NewItemIntake:
         elif self._may_have_new(draft, mentions, before) and (as_of := default_as_of(draft, today)):
             seen = self._remembered(draft, SEEN_TABLE)
             meaning = Arrivals.of(draft, as_of).meaning
-            assortment = Assortment(known, self.series[FIRST].to_numpy(), meaning, self.attributes, mentions)
-            found = assortment.new_items(self.policy, None if seen is None else seen.set_index(SERIES)[_SINCE], before)
+            announced = Announcements(known, self.series[FIRST].to_numpy(), meaning, self.attributes, mentions)
+            found = announced.new_items(self.policy, None if seen is None else seen.set_index(SERIES)[_SINCE], before)
             new, problems = found.series, list(_notes(found, keys))
             if before is not None:
                 # A rerun of a date before their first sale still forecasts them.

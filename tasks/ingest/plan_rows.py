@@ -7,11 +7,11 @@ import pandas as pd
 
 from deepglo.tasks.sources import Rows
 from deepglo.tasks.sources.rows import DATE, ROW, UNTIL
-from deepglo.tasks.store.cell_rows import DELIVERY
+from deepglo.tasks.store.cell_rows import DELIVERY, with_blanks
 from deepglo.tasks.store.commit import Rules
 from deepglo.tasks.store.grid import SERIES, days_of, series_ids
 from deepglo.tasks.validation.report import Problem
-from deepglo.tasks.validation.rows import unreadable_problems
+from deepglo.tasks.validation.unreadable import unreadable_problems
 from deepglo_core.data.cells import GAP
 from deepglo_core.data.plan import FROM, TO
 
@@ -23,7 +23,7 @@ def plan_table(rows: Rows, rules: Rules) -> tuple[pd.DataFrame, tuple[str, ...]]
     for column in columns:
         values = table[column]
         if isinstance(values.dtype, pd.CategoricalDtype):
-            table[column] = values.cat.add_categories(list({""} - set(values.cat.categories))).fillna("")
+            table[column] = with_blanks(values)
         else:
             faults = rows.unreadable.loc[rows.unreadable["column"].isin([column, ""]), ROW]
             unusable = table[ROW].isin(faults) | ((values < 0) & (column == rules.roles.price))

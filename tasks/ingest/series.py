@@ -1,17 +1,58 @@
 """The table of series: their keys, first days and attributes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from deepglo.tasks.ingest.spill import earliest
-from deepglo.tasks.store.grid import PARTITION_SERIES, SERIES
+from deepglo.tasks.errors import Refused
+from deepglo.tasks.store.grid import DAY, PARTITION_SERIES, SERIES, series_ids
 from deepglo.tasks.store.partition import FIRST, SERIES_TABLE
 from deepglo.tasks.store.snapshot import Snapshot, read_layer
 from deepglo.tasks.validation.report import Problem
+from deepglo_core.data.cells import Ints
 from deepglo_core.data.public_holidays import Calendar
+
+
+def series_in(lines: pd.DataFrame, keys: list[str]) -> tuple[pd.DataFrame, Ints]:
+    """The lines' series with their first days, and each line's id. Each series' keys are hashed once."""
+    numbers = np.zeros(len(lines), np.int64)
+    for key in keys:
+        labels = lines[key].cat
+        # Numbered afresh, they stay small however many keys there are.
+        numbers, distinct = pd.factorize(numbers * len(labels.categories) + labels.codes.to_numpy())
+    examples, first = np.empty(len(distinct), np.int64), np.full(len(distinct), np.iinfo(np.int32).max, np.int32)
+    examples[numbers] = np.arange(len(lines))
+    np.minimum.at(first, numbers, lines[DAY].to_numpy())
+    series = lines[keys].take(examples)
+    ids = series_ids(series, keys)
+    series.insert(0, SERIES, ids)
+    return series.assign(**{FIRST: first}), ids[numbers]
+
+
+def earliest(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Each series once, with its earliest first day and its keys as plain text. No table has a series twice."""
+    series, *others = (table for table in tables if len(table))
+    series = _as_text(series)
+    for table in others:
+        rows = pd.Index(series[SERIES]).get_indexer(pd.Index(table[SERIES]))
+        first = series[FIRST].to_numpy(copy=True)
+        np.minimum.at(first, rows[rows >= 0], table[FIRST].to_numpy()[rows >= 0])
+        series = pd.concat([series.assign(**{FIRST: first}), _as_text(table[rows < 0])])
+    return series.reset_index(drop=True)
+
+
+def _as_text(table: pd.DataFrame) -> pd.DataFrame:
+    return table.astype(dict.fromkeys(table.select_dtypes("category"), "str"))
+
+
+def too_many_series(subject: str, limit: int) -> Refused:
+    return Refused(
+        f"{subject} takes the number of series past the limit of {limit:,}. Check that `keys` names no receipt or "
+        "line number, or raise [validation] max_series."
+    )
 
 
 def gather_series(stored: pd.DataFrame | None, spills: Iterable[Path]) -> pd.DataFrame | None:

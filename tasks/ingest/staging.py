@@ -16,9 +16,9 @@ from deepglo.tasks.ingest.merge import Merged
 from deepglo.tasks.ingest.new_items import NewItemIntake
 from deepglo.tasks.ingest.overrides import take_in_overrides
 from deepglo.tasks.ingest.plan import PlanIntake
-from deepglo.tasks.ingest.series import describe, gather_series, unknown_places, write_series
+from deepglo.tasks.ingest.series import describe, gather_series, too_many_series, unknown_places, write_series
 from deepglo.tasks.ingest.settings_change import days_lost, files_lost, starting_point
-from deepglo.tasks.ingest.spill import Reading, Spilled, spill, too_many_series
+from deepglo.tasks.ingest.spill import Reading, Spilled, spill
 from deepglo.tasks.ingest.staged import FileRead, Staged
 from deepglo.tasks.ingest.storing import Storing
 from deepglo.tasks.progress import report_progress

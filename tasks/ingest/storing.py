@@ -9,7 +9,8 @@ import pandas as pd
 from deepglo.tasks.ingest.counting import recount
 from deepglo.tasks.ingest.deliveries import Arrival, Entry, orders
 from deepglo.tasks.ingest.merge import BLOCKS_AT_ONCE, Merged, Merging, merge
-from deepglo.tasks.ingest.spill import Read, Spilled
+from deepglo.tasks.ingest.reads import Read
+from deepglo.tasks.ingest.spill import Spilled
 from deepglo.tasks.settings.sources import SalesSettings
 from deepglo.tasks.store.grid import Span, block_span, blocks_between, date_of, in_runs, partitions_for, spans_of
 from deepglo.tasks.store.snapshot import Snapshot

@@ -33,7 +33,6 @@ def cell_schema(text: Mapping[str, bool]) -> pa.Schema:
 
 def conform(rows: pa.Table, schema: pa.Schema) -> pa.Table:
     """Give rows the schema's columns. One that they lack, or hold as the other kind, is all gaps."""
-
     if rows.schema == schema:
         return rows
 
@@ -47,6 +46,11 @@ def conform(rows: pa.Table, schema: pa.Schema) -> pa.Table:
         return pa.nulls(len(rows), TEXT) if field.type == TEXT else pa.array(np.full(len(rows), GAP)).cast(field.type)
 
     return pa.table([column(field) for field in schema], schema=schema)
+
+
+def with_blanks(labels: "pd.Series[str]") -> "pd.Series[pd.CategoricalDtype[str]]":
+    """A delivered text column, with "" where it is empty. As a missing value, that would be stored as a gap."""
+    return labels.cat.add_categories(list({""} - set(labels.cat.categories))).fillna("")
 
 
 def to_table(rows: pd.DataFrame, schema: pa.Schema) -> pa.Table:

@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from deepglo_core.data.cells import Axis, Ints
+from deepglo_core.data.plan import row_hashes
 
 SERIES, DAY = "__series", "__day"
 BLOCK_DAYS = 32
@@ -40,6 +41,12 @@ def spans_of(days: Iterable[int]) -> list[Span]:
     return [(int(run[0]), int(run[-1])) for run in runs if len(run)]
 
 
+def equal_runs(values: np.ndarray) -> tuple[Ints, Ints]:
+    """Where each run of equal values starts, and its length."""
+    starts = np.flatnonzero(np.append(len(values) > 0, values[1:] != values[:-1]))
+    return starts, np.diff(starts, append=len(values))
+
+
 def blocks_between(first: int, last: int) -> range:
     return range(first // BLOCK_DAYS, last // BLOCK_DAYS + 1)
 
@@ -56,9 +63,7 @@ def in_runs(spans: Mapping[int, Span], most: int) -> list[dict[int, Span]]:
 
 def series_ids(table: pd.DataFrame, keys: Sequence[str]) -> Ints:
     """A 63-bit hash of each row's keys, which any worker can work out alone. With no keys, 0."""
-    if not keys:
-        return np.zeros(len(table), np.int64)
-    return (pd.util.hash_pandas_object(table[list(keys)], index=False).to_numpy() >> 1).astype(np.int64)
+    return (row_hashes(table, keys).view(np.uint64) >> 1).view(np.int64)
 
 
 def first_id(partition: int, partitions: int) -> int:

@@ -14,8 +14,9 @@ from deepglo.tasks.store.history import StoredHistory
 from deepglo.tasks.store.partition import FIRST
 from deepglo.tasks.store.tallies import read_tally
 from deepglo_core.data.announced import WithNewItems
-from deepglo_core.data.assemble import YEAR_OF_HOLIDAYS, Assembled, assemble
+from deepglo_core.data.assemble import Assembled, assemble
 from deepglo_core.data.meaning import ANNOUNCED_DAYS
+from deepglo_core.data.store_days import YEAR_OF_HOLIDAYS
 from deepglo_core.data.tally import Tally
 
 NEW_TABLE, SEEN_TABLE = "new_series", "unsold_entries"

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from deepglo.tasks.store.cell_rows import QUARANTINED, SHOWN, cell_schema, conform, sales_table
 from deepglo.tasks.store.commit import PlanPart
-from deepglo.tasks.store.grid import DAY, SERIES, blocks_between, in_partition
+from deepglo.tasks.store.grid import DAY, SERIES, blocks_between, equal_runs, in_partition
 from deepglo.tasks.store.snapshot import TEXT, Snapshot, read_layer
 from deepglo_core.data.cells import DEMAND, Cells, Ints
 from deepglo_core.data.panel import Flags, Floats
@@ -66,9 +66,9 @@ class Partition:
         """The flat positions, in cells of these days, of the layer's rows that belong there, and which those are."""
         series, days = layer[SERIES].to_numpy(), layer[DAY].to_numpy()
         # A layer is in series order, so each series is looked up once.
-        starts = np.flatnonzero(np.append(len(series) > 0, series[1:] != series[:-1]))
+        starts, lengths = equal_runs(series)
         rows = self._index.get_indexer(pd.Index(series[starts]))
-        places = np.repeat(rows * (stop - start) - start, np.diff(starts, append=len(series))) + days
+        places = np.repeat(rows * (stop - start) - start, lengths) + days
         wanted = layer[SHOWN].to_numpy() & (days >= start) & (days < stop) & (places >= 0)
         return (places, slice(None)) if wanted.all() else (places[wanted], wanted)
 

@@ -113,6 +113,7 @@ def test_a_spill_file_gives_each_partition_its_own_rows(tmp_path, partitions):
     for partition, span in product(range(partitions), [(0, 9), (2, 5)]):
         wanted = rows.filter(grid.in_partition(partition, partitions) & grid.in_span(span))
         assert file.read(partition, partitions, span).equals(wanted)
+        assert {grid.partition_of(own, partitions) for own in wanted[grid.SERIES].to_pylist()} == {partition}
 
 
 def test_many_partitions_on_threads_give_the_panel_that_frames_give(tmp_path, monkeypatch):
