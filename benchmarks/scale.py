@@ -58,6 +58,8 @@ class Benchmark:
             "one-thread": partial(self.night, "small", threads=1),
             "one-worker": partial(self.night, "small", workers=1),
             "two-workers": partial(self.night, "small", workers=2),
+            "large-one-worker": partial(self.night, "large", workers=1),
+            "large-two-workers": partial(self.night, "large", workers=2),
             "m5-first": partial(self.first_run, "m5"),
             "m5-night": self.served_night,
             "m5-model": lambda: self.json_of(sys.executable, "scale_model.py", self.project("m5"), threads=1),

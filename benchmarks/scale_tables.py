@@ -71,11 +71,16 @@ def _at_scale(results: Results) -> Iterator[tuple[str, str, str, bool]]:
     memory = large["peak"] / small["peak"]
     yield f"{more}: a night's memory", "≤ 2×", f"{memory:.2f}×", memory <= 2
     yield _slowdown("2 → 5 years of history: a night's time", long, small, 1.2)
-    for kind, one, two in (("workers", "one-worker", "two-workers"), ("threads", "one-thread", "small-night")):
+    for kind, one, two in (
+        ("workers", "large-one-worker", "large-two-workers"),
+        ("workers", "one-worker", "two-workers"),
+        ("threads", "one-thread", "small-night"),
+    ):
         before, after = (results[name]["stages"][FORECASTING]["wall"] for name in (one, two))
         count = 2 if kind == "workers" else small["hardware"]["cores"]
         measured = f"{before / after:.2f}×: {before:.1f} s to {after:.1f} s"
-        yield f"1 → {count} {kind}: the forecast stage", "≥ 1.7× faster", measured, before / after >= 1.7
+        measure = f"1 → {count} {kind}: the forecast stage, {results[one]['series']:,} series"
+        yield measure, "≥ 1.7× faster", measured, before / after >= 1.7
 
     heavy = sorted({*results["imports"]["--help"], *results["imports"]["status"]})
     target = "import neither torch, Prefect nor Great Expectations"
@@ -97,6 +102,8 @@ def _runs(results: Results) -> Iterator[Row]:
         "one-thread": "Night on one thread",
         "one-worker": "Night on one worker",
         "two-workers": "Night on two workers",
+        "large-one-worker": "Night on one worker",
+        "large-two-workers": "Night on two workers",
         "m5-night": "Night on `m5`, not counting its server",
     }
     for name, title in titles.items():

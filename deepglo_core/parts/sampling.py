@@ -27,7 +27,7 @@ def sample_panel(history: History, ahead: int, runtime: Runtime) -> Panel:
     share = MAX_CELLS / max(1, history.series_count * back)
     parts = runtime.map(partial(_read_share, history, back, ahead, share), range(history.partitions))
     panel = stack_panels([part for part in parts if part is not None])
-    if not (np.isfinite(panel.demand) & panel.can_sell[:, : panel.history]).any():
+    if not panel.observed.any():
         raise DataError(
             f"Nothing was on sale on any day through {history.as_of:%Y-%m-%d}, so there is nothing to learn."
         )

@@ -82,8 +82,7 @@ class Sales:
     @classmethod
     def of(cls, panel: Panel, schema: Schema) -> Sales:
         width = level_days(schema)
-        known = np.isfinite(panel.demand) & panel.can_sell[:, : panel.history]
-        seen = torch.from_numpy(known.astype(np.float32))
+        seen = torch.from_numpy(panel.observed.astype(np.float32))
         sold = torch.tensor(panel.demand).nan_to_num_(0, 0, 0).mul_(seen)
         if panel.stockout is None:
             return Sales(width, sold, seen, torch.zeros(()).expand(seen.shape), sold)

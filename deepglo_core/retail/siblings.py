@@ -46,11 +46,13 @@ class GroupSums:
     def __add__(self, other: GroupSums) -> GroupSums:
         names, sums = {}, {}
         for grouping, mine in self.names.items():
-            names[grouping] = mine.union(other.names[grouping])
-            total = sums[grouping] = torch.zeros(len(names[grouping]), *self.sums[grouping].shape[1:])
-            for side in (self, other):
-                places = torch.tensor(names[grouping].get_indexer(side.names[grouping]))
-                total.index_add_(0, places, side.sums[grouping])
+            theirs, total = other.names[grouping], self.sums[grouping]
+            unseen = theirs[mine.get_indexer(theirs) < 0]
+            names[grouping] = mine.append(unseen) if len(unseen) else mine
+            total = torch.cat([total, total.new_zeros(len(unseen), *total.shape[1:])])
+            sums[grouping] = total.index_add_(
+                0, torch.tensor(names[grouping].get_indexer(theirs)), other.sums[grouping]
+            )
         return GroupSums(names, sums)
 
     def only_for(self, table: pd.DataFrame) -> GroupSums:
