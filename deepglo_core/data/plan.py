@@ -10,6 +10,8 @@ from deepglo_core.data.panel import Flags
 
 FROM, TO = "__from", "__to"
 """A row's first and last day. Its other columns are known columns, or keys and attributes, where "" is any."""
+FACTOR, VALUE, REASON = "__factor", "__value", "__reason"
+"""What an override has in place of known columns. One of the two numbers is NaN."""
 COMPLETE = "__complete"
 """Whether a row is of a plan that spells out most cells, and not one that lists exceptions."""
 

@@ -8,13 +8,10 @@ from numpy.typing import NDArray
 
 from deepglo_core.data.forecast import Forecast
 from deepglo_core.data.panel import Flags, Floats, Panel
-from deepglo_core.data.plan import FROM, TO, row_hashes, scopes_named
+from deepglo_core.data.plan import FACTOR, FROM, REASON, TO, VALUE, row_hashes, scopes_named
 from deepglo_core.errors import DataError
 from deepglo_core.planning.moments import demand_quantiles
 
-FACTOR, VALUE, REASON = "__factor", "__value", "__reason"
-"""With the dates FROM and TO, a rule's own columns. One of the two numbers is NaN. The other columns are keys and
-attributes, where "" is any."""
 NO_REASON = "no reason given"
 LEAST_ERROR, MOST_ERROR = 0.1, 1.0
 """The bounds on a value's error, as a share of it. The model's own says little where it expected next to nothing."""

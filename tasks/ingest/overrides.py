@@ -15,9 +15,8 @@ from deepglo.tasks.sources.rows import ROW
 from deepglo.tasks.store.overrides import FILE, OVERRIDES_TABLE, stored_overrides
 from deepglo.tasks.store.snapshot import Snapshot
 from deepglo.tasks.validation.report import Problem
-from deepglo_core.data.plan import FROM, TO, match_nothing, spell_scope
+from deepglo_core.data.plan import FACTOR, FROM, REASON, TO, VALUE, match_nothing, spell_scope
 from deepglo_core.errors import DataError
-from deepglo_core.planning.overrides import FACTOR, REASON, VALUE
 
 SURPRISING_FACTOR = 10
 _OWN = {FILE: "str", FROM: "datetime64[ms]", TO: "datetime64[ms]", FACTOR: "float64", VALUE: "float64", REASON: "str"}

@@ -14,9 +14,8 @@ from deepglo.tasks.sources.numbers import NumberStyle, ascii_signs
 from deepglo.tasks.sources.rows import ROW, Delivery, Rows
 from deepglo.tasks.sources.scoped import day_names, read_days, unknown_column, wanted_columns
 from deepglo.tasks.sources.text import read_text
-from deepglo_core.data.plan import FROM, TO
+from deepglo_core.data.plan import FACTOR, FROM, REASON, TO, VALUE
 from deepglo_core.errors import DataError
-from deepglo_core.planning.overrides import FACTOR, REASON, VALUE
 
 OWN_NAMES = ("factor", "value", "reason")
 LARGEST_FACTOR, LARGEST_VALUE = 100, 1e15

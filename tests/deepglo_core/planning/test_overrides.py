@@ -6,12 +6,12 @@ import pytest
 
 from deepglo_core.data.forecast import Forecast
 from deepglo_core.data.panel import Panel
-from deepglo_core.data.plan import FROM, TO
+from deepglo_core.data.plan import FACTOR, FROM, REASON, TO, VALUE
 from deepglo_core.data.spread import Spread
 from deepglo_core.errors import DataError
 from deepglo_core.planning.lead_time import running_demand
 from deepglo_core.planning.moments import demand_quantiles
-from deepglo_core.planning.overrides import FACTOR, REASON, VALUE, apply_overrides
+from deepglo_core.planning.overrides import apply_overrides
 
 LEVELS = (0.05, 0.5, 0.9, 0.99)
 DATES = pd.date_range("2025-03-01", periods=8)

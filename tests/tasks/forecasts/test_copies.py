@@ -10,8 +10,7 @@ from deepglo.tasks.faults import is_transient
 from deepglo.tasks.forecasts import copies
 from deepglo.tasks.forecasts.copies import CopyFailed, copies_are_behind, update_copies
 from deepglo.tasks.sources.formats.database import connect
-from deepglo_core.data.plan import FROM, TO
-from deepglo_core.planning.overrides import FACTOR, REASON, VALUE
+from deepglo_core.data.plan import FACTOR, FROM, REASON, TO, VALUE
 from tests.publishing import daily, march, poisson_sales, project_in, publish
 
 CONVERTED = [

@@ -13,10 +13,9 @@ from deepglo.tasks.forecasts.tables import write_forecast
 from deepglo.tasks.settings.forecasting import ForecastSettings
 from deepglo_core.baselines import SeasonalNaive
 from deepglo_core.data.frames import history_from_frame
-from deepglo_core.data.plan import FROM, TO
+from deepglo_core.data.plan import FACTOR, FROM, REASON, TO, VALUE
 from deepglo_core.forecaster import Runtime
 from deepglo_core.models import fit_forecaster
-from deepglo_core.planning.overrides import FACTOR, REASON, VALUE
 from deepglo_core.settings import ModelSettings
 from tests.panels import LAST_DAY, long
 

@@ -7,9 +7,8 @@ import pytest
 from deepglo.tasks.settings.sources import TableSettings
 from deepglo.tasks.sources import list_deliveries
 from deepglo.tasks.sources.overrides import read_override_rows
-from deepglo_core.data.plan import FROM, TO
+from deepglo_core.data.plan import FACTOR, FROM, TO, VALUE
 from deepglo_core.errors import DataError
-from deepglo_core.planning.overrides import FACTOR, VALUE
 
 CLEAN = "store,sku,from,to,factor,value,reason\nA,007,2025-03-01,2025-03-04,1.125,,fête\n,,2025-03-02,,,2.5,\n"
 
