@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from uuid import uuid4
 
+import pandas as pd
+
 from deepglo.tasks.ingest.deliveries import read_entries
 from deepglo.tasks.project import Project
 from deepglo.tasks.settings import Settings
@@ -13,9 +15,11 @@ from deepglo.tasks.sources import Delivery
 from deepglo.tasks.store.commit import Commit, Rules
 from deepglo.tasks.store.grid import date_of
 from deepglo.tasks.store.snapshot import Snapshot
+from deepglo.tasks.store.tallies import read_tally
 from deepglo.tasks.validation.report import Problem
 from deepglo.tasks.validation.suites import Spec
 from deepglo_core.data.meaning import all_roles
+from deepglo_core.data.tally import WHOLE_SOURCE
 
 _NOT_FOR_READING = {"source", "store", "stockout_full", "reread_days"}
 
@@ -58,6 +62,29 @@ def days_lost(head: Commit, afresh: Commit) -> list[Problem]:
     )
     fix = "Restore those files or the old settings, or pass `--accept settings` to go on without those days."
     return [Problem(check="settings", level="refuse", found=found, fix=fix, count=len(lost))]
+
+
+def store_days_lost(head: Snapshot, draft: Snapshot) -> list[Problem]:
+    """Reading a file again withdraws all that it gave, also for a store that has since been dropped from it.
+
+    A date or a name read another way only moves sales, so a loss is fewer days and less volume.
+    """
+    if head.commit.reading == draft.commit.reading or not _comparable(head.commit.rules, draft.commit.rules):
+        return []
+    last = max((span[1] for span in head.commit.observed), default=0)
+    for key in sorted(set(head.commit.tallied) & set(draft.commit.tallied) - {WHOLE_SOURCE}):
+        # Tonight's new days must not make up for the lost ones.
+        old, moved = read_tally(head, key), read_tally(draft, key)
+        new = moved.between(moved.start, max(last + 1, moved.start))
+        before, after = (pd.Series((tally["observed"] > 0).sum(1), tally.units) for tally in (old, new))
+        fewer = before - after.reindex(before.index, fill_value=0)
+        # Days that a new date order or zone moves, move for every store alike.
+        if after.sum() < before.sum() and fewer.min() <= 0 and new["volume"].sum() < old["volume"].sum():
+            example = fewer.idxmax()
+            found = f"under the new settings, the files lack days that are stored, such as some of {key} {example!r}"
+            fix = "Put those rows back or restore the old settings, or pass `--accept settings` to go on without them."
+            return [Problem(check="settings", level="refuse", found=found, fix=fix, count=int(fewer.sum()))]
+    return []
 
 
 def files_lost(head: Snapshot, draft: Snapshot) -> bool:

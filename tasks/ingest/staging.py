@@ -17,7 +17,7 @@ from deepglo.tasks.ingest.new_items import NewItemIntake
 from deepglo.tasks.ingest.overrides import take_in_overrides
 from deepglo.tasks.ingest.plan import PlanIntake
 from deepglo.tasks.ingest.series import describe, gather_series, too_many_series, unknown_places, write_series
-from deepglo.tasks.ingest.settings_change import days_lost, files_lost, starting_point
+from deepglo.tasks.ingest.settings_change import days_lost, files_lost, starting_point, store_days_lost
 from deepglo.tasks.ingest.spill import Reading, Spilled, spill
 from deepglo.tasks.ingest.staged import FileRead, Staged
 from deepglo.tasks.ingest.storing import Storing
@@ -121,6 +121,8 @@ class _Staging:
         commit = self.draft.commit
         if head and not self.before.commit.layers:
             self.problems += days_lost(head.commit, commit)
+        if head:
+            self.problems += store_days_lost(head, self.draft)
         return Staged(
             snapshot=self.draft,
             folder=self.folder,
