@@ -24,6 +24,13 @@ if TYPE_CHECKING:
 
 WORKER_WAIT_SECONDS = 120
 RELEASE_EVERY = 8
+_UNWATCHED = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.system-monitor.interval": "5s",
+    "distributed.admin.system-monitor.gil.enabled": False,
+}
+"""Nobody opens the dashboard of a cluster that lives for one run, and feeding it takes time from the workers."""
 
 
 @contextmanager
@@ -54,6 +61,7 @@ def open_mapper(project: Project, threads: int = CPU_COUNT) -> Iterator[DaskMapp
     from distributed import Client, LocalCluster
 
     with ExitStack() as stack:
+        stack.enter_context(dask.config.set(_UNWATCHED))
         cluster = compute.scheduler or stack.enter_context(
             LocalCluster(
                 n_workers=compute.workers,
