@@ -13,7 +13,7 @@ LOOK_BACK = 2 * MEMORY
 def carry_on(values: Floats, history: int, *, regular: bool) -> None:
     """Fill each gap with the value before it, a blank included, and leave a gap where there is none.
 
-    With `regular`, a last value below the recent median is taken for a promotion, and the median is carried instead.
+    With `regular`, a last value below the recent median is taken for a promotion, and passed over.
     """
     gaps = values == GAP
     opens = gaps[:, 1:] > gaps[:, :-1]
@@ -31,9 +31,13 @@ def _carried_on(part: Floats, history: int, *, regular: bool) -> Floats:
     carried = part.copy()
     if regular and len(rows):
         padded = np.pad(part, ((0, 0), (MEMORY - 1, 0)), constant_values=GAP)
-        recent = np.sort(np.lib.stride_tricks.sliding_window_view(padded, MEMORY, axis=1)[rows, days])
-        median = recent[np.arange(len(rows)), np.isfinite(recent).sum(axis=1) // 2]
-        carried[rows, days] = np.maximum(part[rows, days], median)
+        recent, each = (
+            np.lib.stride_tricks.sliding_window_view(padded, MEMORY, axis=1)[rows, days],
+            np.arange(len(rows)),
+        )
+        median = np.sort(recent)[each, np.isfinite(recent).sum(axis=1) // 2]
+        regular_days = np.isfinite(recent) & (recent >= median[:, None])
+        carried[rows, days] = np.maximum(part[rows, days], recent[each, -1 - regular_days[:, ::-1].argmax(axis=1)])
     steps = np.arange(part.shape[1], dtype=np.int32)
     source = np.maximum.accumulate(np.where(gaps, np.int32(0), steps), axis=1)
     reached = gaps & (np.minimum(steps, history - 1) - source <= MEMORY)
