@@ -72,7 +72,7 @@ class Ordinary:
         return np.asarray(np.any([np.zeros(len(self.panel.dates)), *map(self.departure, columns)], axis=0))
 
     def _usual_price(self, name: str) -> float:
-        """The last price outside a promotion, or the recent median if that is higher: a plan's gaps are filled so."""
+        """The last price outside a promotion, or the recent median if that is higher."""
         price = self.panel.numbers[name][0]
         past, regular = np.arange(len(price)) < self.panel.history, ~self.unusual(self.promotions)
         for days in (past & regular, past, regular, np.True_):

@@ -17,7 +17,7 @@ from deepglo_core.planning.moments import demand_quantiles
 
 @dataclass(frozen=True)
 class Totals:
-    """One grouping's totals. Those of different series add up with `+`."""
+    """One grouping's totals. The `sums` of different series add up."""
 
     groups: pd.DataFrame
     """One row for each group, sorted. With no columns, the one group is everything."""
@@ -33,10 +33,6 @@ class Totals:
         parts = [mean, mean**2, spread.deviation.astype(np.float64) ** 2, ~spread.whole[:, None] & (mean > 0)]
         groups, sums = sum_by_group(series[list(columns)], np.stack(parts, 1))
         return cls(groups, sums, spread.shared.variance(columns, mean.shape[1]))
-
-    def __add__(self, other: Totals) -> Totals:
-        groups = pd.concat([self.groups, other.groups], ignore_index=True)
-        return Totals(*sum_by_group(groups, np.concatenate([self.sums, other.sums])), self.shared_variance)
 
     @property
     def mean(self) -> NDArray[np.float64]:

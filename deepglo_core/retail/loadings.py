@@ -67,7 +67,8 @@ def follow_basis(ratio: Tensor, weights: Tensor, view: BasisView) -> Shape:
 def _solve_loadings(weights: Tensor, design: Tensor, targets: Tensor) -> Tensor:
     """Series that miss no day have the same weights, so they share one Gram matrix."""
     noise, usual = noise_of(targets, weights), weights.amax(0) if len(weights) else weights.sum(0)
-    solution = solve_shared_ridge((design.T * usual) @ design, project(targets, design.T * usual), noise)
+    weighted = design.T * usual
+    solution = solve_shared_ridge(weighted @ design, project(targets, weighted), noise)
     gappy = ((usual - weights).amax(1) > 0).nonzero()[:, 0]
     own = normal_equations(weights.index_select(0, gappy), design, targets.index_select(0, gappy))
     return solution.index_copy_(0, gappy, solve_firm_ridge(*own, noise[gappy]))

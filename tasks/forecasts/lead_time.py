@@ -50,8 +50,7 @@ def lead_time_table(part: Part) -> pa.Table:
         **columns.amounts(demand.mean[ends], demand.quantiles[ends], forecast.levels),
     }
     if part.reasons is not None:
-        overridden = (part.reasons.codes >= 0).reshape(forecast.mean.shape)
-        row, day = np.nonzero(overridden[wanted.series, :longest] & (np.arange(longest) < wanted.days[:, None]))
+        row, day = np.nonzero(part.overridden[wanted.series, :longest] & (np.arange(longest) < wanted.days[:, None]))
         table[columns.MODEL_MEAN] = part.model.mean.cumsum(1, dtype=np.float64)[ends]
         table[columns.OVERRIDE_REASON] = main_reasons(moves(part, wanted.series[row], day, row), len(wanted.days))
     if wanted.notes is not None:

@@ -11,7 +11,7 @@ from deepglo.tasks.settings.forecasting import ForecastSettings
 from deepglo.tasks.store import StoredHistory
 from deepglo_core.data.forecast import Forecast
 from deepglo_core.data.history import History
-from deepglo_core.data.panel import Panel
+from deepglo_core.data.panel import Flags, Panel
 from deepglo_core.fallback import with_fallbacks
 from deepglo_core.forecaster import Forecaster, device_here
 from deepglo_core.planning.overrides import apply_overrides
@@ -33,6 +33,12 @@ class Part:
     forecast: Forecast
     reasons: pd.Categorical | None
     """For each series and date, missing where no override applies. None if the project has no overrides."""
+
+    @property
+    def overridden(self) -> Flags:
+        """(series, horizon), in a project that has overrides."""
+        assert self.reasons is not None
+        return (self.reasons.codes >= 0).reshape(self.model.mean.shape)
 
     def attributes(self, names: tuple[str, ...]) -> pd.DataFrame:
         """A backfill may read a commit from before an attribute was added. It is blank there."""

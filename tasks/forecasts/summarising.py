@@ -33,7 +33,7 @@ class PartSummary:
             "sellable_series": panel.can_sell[:, panel.history : panel.history + part.settings.horizon].any(1),
         }
         if part.reasons is not None:
-            overridden = (part.reasons.codes >= 0).reshape(part.model.mean.shape).any(1)
+            overridden = part.overridden.any(1)
             flags |= {"overridden_series": overridden, "absurd_overrides": overridden & absurd(part.forecast, panel)}
         methods, counts = np.unique(part.model.method, return_counts=True)
         return cls(

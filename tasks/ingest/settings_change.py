@@ -69,7 +69,7 @@ def store_days_lost(head: Snapshot, draft: Snapshot) -> list[Problem]:
 
     A date or a name read another way only moves sales, so a loss is fewer days and less volume.
     """
-    if head.commit.reading == draft.commit.reading or not _comparable(head.commit.rules, draft.commit.rules):
+    if not _is_read_anew(head.commit, draft.commit):
         return []
     last = max((span[1] for span in head.commit.observed), default=0)
     for key in sorted(set(head.commit.tallied) & set(draft.commit.tallied) - {WHOLE_SOURCE}):
@@ -89,10 +89,15 @@ def store_days_lost(head: Snapshot, draft: Snapshot) -> list[Problem]:
 
 def files_lost(head: Snapshot, draft: Snapshot) -> bool:
     """Whether starting from nothing has cost the days of files that only the old settings could read."""
-    if head.commit.reading == draft.commit.reading or not _comparable(head.commit.rules, draft.commit.rules):
+    if not _is_read_anew(head.commit, draft.commit):
         return False
     held = {name for name, entry in read_entries(head).items() if entry.first is not None}
     return any(name in held and entry.first is None and entry.fault for name, entry in read_entries(draft).items())
+
+
+def _is_read_anew(old: Commit, new: Commit) -> bool:
+    """Whether the same cells are now read under other settings."""
+    return old.reading != new.reading and _comparable(old.rules, new.rules)
 
 
 def _comparable(old: Rules, new: Rules) -> bool:
