@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from deepglo_core.data.public_holidays import Calendar
 
 Floats = NDArray[np.float32]
 Flags = NDArray[np.bool_]
@@ -57,6 +61,8 @@ class Panel:
     """The entry of `numbers` that is the price."""
     listed: Flags | None = None
     """(series, days). False where the series is not in the range, be its store open or not. None is always True."""
+    calendar: Calendar | None = None
+    """Where each series is, which decides its events."""
 
     def __len__(self) -> int:
         return len(self.series)
