@@ -11,7 +11,7 @@ from deepglo_core.errors import ModelError, require_readable
 from deepglo_core.forecaster import Forecaster, Stored
 from deepglo_core.models import restore_forecaster
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DESCRIPTION, WEIGHTS = "model.json", "weights.safetensors"
 
 

@@ -1,5 +1,7 @@
 """Public holidays, by the country and region of each series."""
 
+import datetime as dt
+import re
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -59,6 +61,13 @@ def _is_known(country: str, region: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def _holidays_of(country: str, region: str, year: int) -> "pd.Series[str]":
+    """Where two holidays share a date, the first."""
+    names = dict(reversed(holidays_in(country, region, year)))
+    return pd.Series(list(names.values()), index=pd.DatetimeIndex(list(names)), dtype=object)
+
+
+@lru_cache(maxsize=4096)
+def holidays_in(country: str, region: str, year: int) -> list[tuple[dt.date, str]]:
     import holidays
 
     try:
@@ -69,6 +78,5 @@ def _holidays_of(country: str, region: str, year: int) -> "pd.Series[str]":
             f"No public holidays are known for country {country!r}, region {region!r}: {error}. Under [calendar], "
             "give ISO 3166 codes such as DE and BY, or the names of attributes that hold them."
         ) from error
-    # A lunar holiday is marked as estimated in later years only, and two holidays may share a date.
-    names = [found.get_list(day)[0].replace(" (estimated)", "").replace(", estimated", "") for day in found]
-    return pd.Series(names, index=pd.DatetimeIndex(list(found)), dtype=object)
+    # A lunar holiday is marked as estimated in later years only.
+    return [(day, re.sub(r" \(estimated\)|, estimated", "", name)) for day in found for name in found.get_list(day)]

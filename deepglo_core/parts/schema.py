@@ -67,7 +67,7 @@ class Schema(BaseModel, frozen=True):
             history=end,
             price=panel.price,
             numbers={
-                name: Scaling.of(_log_price(values[:, :end]) if name == panel.price else values[:, :end])
+                name: Scaling.of(log_price(values[:, :end]) if name == panel.price else values[:, :end])
                 for name, values in sorted(panel.numbers.items())
             },
             labels={name: _unusual_labels(labels, end) for name, labels in sorted(panel.labels.items())},
@@ -109,7 +109,7 @@ class Schema(BaseModel, frozen=True):
         """(series, known_count, days): each number, scaled, then for each text column whether it has a label."""
         known = torch.empty(len(panel), self.known_count, len(panel.dates))
         for i, (name, scaling) in enumerate(self.numbers.items()):
-            scaling.apply(_log_price(panel.numbers[name]) if name == self.price else panel.numbers[name], known[:, i])
+            scaling.apply(log_price(panel.numbers[name]) if name == self.price else panel.numbers[name], known[:, i])
         known[:, len(self.numbers) :] = (self.label_codes(panel) if label_codes is None else label_codes).clamp(max=1)
         return known
 
@@ -121,7 +121,7 @@ class Schema(BaseModel, frozen=True):
         return past
 
 
-def _log_price(prices: Floats) -> Floats:
+def log_price(prices: Floats) -> Floats:
     """A day with no price takes the one before, or else the first."""
     logs = torch.tensor(prices).log_().numpy()
     gappy = np.flatnonzero(~(prices.min(1, initial=np.inf) > 0))

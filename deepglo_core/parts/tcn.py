@@ -1,7 +1,8 @@
 """The causal dilated temporal convolution network, and LeveledInit."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
+from operator import mul
 
 import torch
 from torch import Tensor, nn
@@ -25,6 +26,11 @@ class TCN(nn.Module):
         self.layers = nn.ModuleList(
             Dense(kernel * before, after) for kernel, (before, after) in zip(kernels, pairwise(channels), strict=True)
         )
+
+    @classmethod
+    def without_overlap(cls, channels: Sequence[int], kernels: Sequence[int]) -> "TCN":
+        """Each layer's taps are as far apart as the layer before reaches."""
+        return cls(channels, kernels, list(accumulate(kernels[:-1], mul, initial=1)))
 
     @property
     def receptive_field(self) -> int:

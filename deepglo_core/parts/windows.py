@@ -34,3 +34,8 @@ def last_steps(values: Tensor, width: int) -> Tensor:
     """The last `width` steps, with zeros in front if there are fewer."""
     missing = width - values.shape[-1]
     return functional.pad(values, (missing, 0)) if missing > 0 else values[..., -missing:]
+
+
+def in_bins(values: Tensor, width: int) -> Tensor:
+    """(..., steps) to (..., bins, width), with zeros in front of a first bin that is short."""
+    return last_steps(values, -(-values.shape[-1] // width) * width).unflatten(-1, (-1, width))

@@ -17,7 +17,7 @@ from deepglo_core.forecaster import Forecaster
 from deepglo_core.parts.calendar import season_length
 from deepglo_core.planning.ordinary import Ordinary
 from deepglo_core.planning.shared_pattern import SharedPattern
-from deepglo_core.retail.series import PLAN_MARGIN
+from deepglo_core.retail.spec import PLAN_MARGIN
 from deepglo_core.settings import DEFAULT_QUANTILES, Roles
 
 PARTS = ("level", "shared_pattern", "calendar", "price", "promotion")

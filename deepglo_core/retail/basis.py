@@ -11,8 +11,7 @@ from deepglo_core.parts.losses import masked_mean
 from deepglo_core.parts.ridge import solve_ridge
 from deepglo_core.parts.tcn import TCN, leveled_init
 from deepglo_core.parts.windows import last_steps, trailing_mean
-
-TCN_DAYS, TCN_WIDTH, TCN_STEPS, TCN_BATCH = 56, 8, 60, 256
+from deepglo_core.retail.config import RetailConfig
 
 
 class BasisTCN(nn.Module):
@@ -23,11 +22,10 @@ class BasisTCN(nn.Module):
     size: Tensor
     """(rank,): the usual size of a miss."""
 
-    def __init__(self, rank: int, horizon: int) -> None:
+    def __init__(self, rank: int, horizon: int, config: RetailConfig) -> None:
         super().__init__()
-        self.tcn = leveled_init(
-            TCN([1, TCN_WIDTH, TCN_WIDTH, TCN_WIDTH, horizon], [7, 2, 2, 2], [1, 7, 14, 28]), signed=True
-        )
+        channels = [1, *[config.basis_width] * (len(config.basis_kernels) - 1), horizon]
+        self.tcn = leveled_init(TCN.without_overlap(channels, config.basis_kernels), signed=True)
         self.register_buffer("trust", torch.zeros(rank))
         self.register_buffer("size", torch.ones(rank))
 
@@ -44,14 +42,14 @@ class BasisTCN(nn.Module):
         return self
 
     def forward(self, misses: Tensor) -> Tensor:
-        """(batch, TCN_DAYS) to (batch, horizon). A factor's sign is arbitrary, so both signs are tried and averaged."""
+        """(batch, days) to (batch, horizon). A factor's sign is arbitrary, so both signs are tried and averaged."""
         above, below = self.tcn.newest(torch.cat([misses, -misses])[..., None])[-1].chunk(2)
         return (above - below) / 2
 
     @torch.no_grad()
     def correction(self, misses: Tensor) -> Tensor:
         """(rank, days) to (rank, horizon), in the units of the basis."""
-        scaled: Tensor = self(last_steps(misses, TCN_DAYS).float() / self.size[:, None])
+        scaled: Tensor = self(last_steps(misses, self.tcn.receptive_field).float() / self.size[:, None])
         return (scaled * self.size[:, None]).double()
 
     def corrected(self, linear: Tensor, correction: Tensor) -> Tensor:
@@ -99,7 +97,7 @@ class BasisState:
         return cls(empty, empty, torch.zeros(drivers, len(pull)).double(), torch.eye(drivers).double(), pull.double())
 
     def recent(self, days: int) -> BasisState:
-        return replace(self, basis=self.basis[:, -days:], misses=self.misses[:, -TCN_DAYS:])
+        return replace(self, basis=self.basis[:, -days:], misses=self.misses[:, -days:])
 
 
 def forecast_basis(state: BasisState, tcn: BasisTCN, days: Days, origin: int) -> tuple[Tensor, Tensor]:
@@ -133,7 +131,9 @@ def advance(
     return state, linear, corrections
 
 
-def learn_misses(tcn: BasisTCN, state: BasisState, weight: Tensor, linear: Tensor, corrections: Tensor) -> list[float]:
+def learn_misses(
+    tcn: BasisTCN, state: BasisState, weight: Tensor, linear: Tensor, corrections: Tensor, config: RetailConfig
+) -> list[float]:
     """Train the TCN on the days taken in so far, and return its losses.
 
     Its trust comes from `corrections`, which it made for each day before it had been trained on that day.
@@ -150,11 +150,12 @@ def learn_misses(tcn: BasisTCN, state: BasisState, weight: Tensor, linear: Tenso
     tcn.trust = (agreement / (power + 0.02 * (weights * targets**2).sum((0, 2)) + 1e-12)).clamp(0, 1).float()
     tcn.size = state.misses.square().mean(1).sqrt().float() + 1e-6
 
-    windows = nn.functional.pad(state.misses.float() / tcn.size[:, None], (TCN_DAYS, 0)).unfold(1, TCN_DAYS, 1)
+    span = tcn.tcn.receptive_field
+    windows = nn.functional.pad(state.misses.float() / tcn.size[:, None], (span, 0)).unfold(1, span, 1)
     optimizer, losses = torch.optim.Adam(tcn.parameters(), 3e-3, fused=True), []
-    for _ in range(TCN_STEPS):
-        date = torch.randint(count, (TCN_BATCH,))
-        factor = torch.multinomial(tcn.size, TCN_BATCH, replacement=True)
+    for _ in range(config.basis_steps):
+        date = torch.randint(count, (config.batch,))
+        factor = torch.multinomial(tcn.size, config.batch, replacement=True)
         errors = tcn(windows[factor, date]) - targets[date, factor] / tcn.size[factor, None]
         loss = masked_mean(errors**2, weights[date, factor])
         optimizer.zero_grad()

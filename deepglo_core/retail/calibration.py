@@ -10,20 +10,17 @@ import torch
 from torch import Tensor
 
 from deepglo_core.parts.losses import pinball
+from deepglo_core.retail.config import RetailConfig
 from deepglo_core.retail.ensemble import Calibration, kinds
 from deepglo_core.retail.examples import Examples
 from deepglo_core.retail.network import LEVELS, Outputs
 from deepglo_core.retail.objective import demand
 
-TIED_SHARES = (0.8, 0.5, 0.3)
-"""The steadier a series, the more plainly it shows each date's shock, and the more the free network memorises."""
-BLENDS = (0.4, 0.1, 0.0)
-"""The global forecast suits steady series, whose loadings are well measured."""
 ENOUGH_CELLS = 2000
 
 
 @torch.no_grad()
-def calibrate(free: Outputs, tied: Outputs, tail: Examples) -> Calibration:
+def calibrate(free: Outputs, tied: Outputs, tail: Examples, config: RetailConfig) -> Calibration:
     inputs, device = tail.inputs, tail.actual.device
     calibration, has_global = Calibration().to(device), bool(inputs.shared.isfinite().any())
     actual, counted, shares = demand(free, tail), (tail.weight > 0).float(), kinds(inputs)
@@ -54,10 +51,10 @@ def calibrate(free: Outputs, tied: Outputs, tail: Examples) -> Calibration:
         value.copy_(before.lerp(choices[torch.stack(scores).argmin(0)], reach * belief))
 
     if has_global:
-        calibration.tied_share.copy_(torch.tensor(TIED_SHARES))
-        calibration.blend.copy_(torch.tensor(BLENDS))
+        calibration.tied_share.copy_(torch.tensor(config.tied_shares))
+        calibration.blend.copy_(torch.tensor(config.blends))
         choose(calibration.tied_share, 0, 1, loss, 0.4)
         choose(calibration.blend, 0, 0.7, loss, 0.35)
     choose(calibration.width, 0.85, 1.35, miscoverage, 0.6)
-    choose(calibration.bias, 0.9, 1.1, bias, 0.25)
+    choose(calibration.bias, 0.9, 1.1, bias, config.bias_reach)
     return calibration

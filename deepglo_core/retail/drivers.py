@@ -7,11 +7,10 @@ from torch import Tensor
 
 from deepglo_core.data.panel import Panel
 from deepglo_core.parts.calendar import DAY, bumps
-from deepglo_core.parts.schema import Schema
-from deepglo_core.retail.series import PLAN_MARGIN
+from deepglo_core.retail.spec import PLAN_MARGIN, RetailSchema
 
 
-def plan_sums(panel: Panel, schema: Schema) -> Tensor:
+def plan_sums(panel: Panel, schema: RetailSchema) -> Tensor:
     """(days, columns), which adds up over partitions: the count of series, of those that can sell, and their plan."""
     selling, labels = torch.from_numpy(panel.can_sell.astype(np.float32)), schema.label_codes(panel)
     columns = [
@@ -25,7 +24,7 @@ def plan_sums(panel: Panel, schema: Schema) -> Tensor:
     return torch.cat([column.double() for column in columns]).T
 
 
-def average_plan(sums: Tensor, schema: Schema) -> Tensor:
+def average_plan(sums: Tensor, schema: RetailSchema) -> Tensor:
     """(days, columns): the share of series that can sell, their known columns' means, and each label's share."""
     count, selling, known, labels = sums.split([1, 1, schema.known_count, sum(map(len, schema.labels.values()))], 1)
     return torch.cat([selling / count.clamp(min=1), known / selling.clamp(min=1), labels / count.clamp(min=1)], 1)
@@ -44,9 +43,11 @@ def within_experience(plan: Tensor, history: int, earlier: Tensor | None) -> tup
     return torch.cat([plan[:, :1], held[:, 1:]], 1), extremes
 
 
-def design_matrix(dates: pd.DatetimeIndex, plan: Tensor, schema: Schema) -> Tensor:
+def design_matrix(dates: pd.DatetimeIndex, plan: Tensor, schema: RetailSchema) -> Tensor:
     """(days, drivers). Every coefficient has the same prior, so a column's size says how large an effect to expect."""
     trading, known, labels = plan.tensor_split([1, 1 + schema.known_count], 1)
+    if schema.price_column is not None:
+        known = known.index_fill(1, torch.tensor(schema.price_column), 0)
     columns = [known, labels]
     columns += [2 * _shifted(trading, days) / max(1, abs(days)) for days in range(-PLAN_MARGIN, PLAN_MARGIN + 1)]
     columns += [0.5 * _shifted(torch.cat([known * trading, labels], 1), days) for days in (-1, 1)]

@@ -8,21 +8,15 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from deepglo_core.retail.config import RetailConfig
 from deepglo_core.retail.factors import Factors
-from deepglo_core.retail.features import Features, Inputs
+from deepglo_core.retail.inputs import Inputs
+from deepglo_core.retail.planted import Planted
 from deepglo_core.retail.shocks import shared_shock, swap_shocks
-from deepglo_core.retail.window import long_days
+from deepglo_core.retail.window import Context, Window
 
-BATCH, STEPS_SCORED = 256, 14
-ORIGINS_POOLED, PASSES = 96, 2
-"""Inputs cost as much as a training step, so each pool of origins is shuffled and used twice."""
-SHORTENED, NEW = 0.6, 0.08
-"""The shares of examples whose history is cut short at random, or to a few days at most. Otherwise its length would
-tell the network the date, and it would never meet a new item."""
-SIZE_POWER = 0.7
-"""An error counts in units, but less than in proportion, so that the largest series do not drown the rest."""
-LARGEST = 100
-"""No series counts for more than one this many times the typical size."""
+COMMON_SHIFTS = 0.03
+"""Where this share of real examples have shifted in level, planted ones count half: real ones teach better."""
 
 
 @dataclass(frozen=True)
@@ -46,32 +40,38 @@ class Examples:
 
 @dataclass(frozen=True)
 class Sampler:
-    features: Features
+    context: Context
     factors: Factors | None
+
+    @property
+    def config(self) -> RetailConfig:
+        return self.context.series.schema.config
 
     def held_out(self, first_day: int, origins: int) -> Examples:
         """Examples whose weight lies on the days from `first_day` on, at every step of the horizon."""
-        history, horizon = self.features.series.history, self.features.horizon
+        history, horizon = self.context.series.history, self.context.horizon
         last = history - min(horizon, history - first_day) // 2
         return self._draw(_spread(first_day - horizon // 2, last, origins), range(first_day, history), shorten=False)
 
     def batches(self, count: int, end: int, favour_from: int | None = None) -> Iterator[Examples]:
         """`count` batches with targets before `end`. A quarter lie from `favour_from` on, if that is given."""
         while count > 0:
-            pooled = min(ORIGINS_POOLED, -(-count // PASSES))
-            origins = _spread(min(28, end // 4), end, pooled if favour_from is None else pooled - pooled // 4)
+            pooled = min(self.config.origins_pooled, -(-count // self.config.passes))
+            origins = _spread(
+                min(4 * self.config.week, end // 4), end, pooled if favour_from is None else pooled - pooled // 4
+            )
             if favour_from is not None:
-                origins += _spread(favour_from - self.features.horizon // 2, end, pooled // 4)
+                origins += _spread(favour_from - self.context.horizon // 2, end, pooled // 4)
             pool = self._draw(sorted(origins), range(end), shorten=True)
-            for _ in range(PASSES):
+            for _ in range(self.config.passes):
                 swapped = replace(pool, shock=swap_shocks(pool.shock))
-                for rows in torch.randperm(len(pool)).split(BATCH)[: max(0, count)]:
+                for rows in torch.randperm(len(pool)).split(self.config.batch)[: max(0, count)]:
                     yield swapped[rows.to(pool.actual.device)]
                 count -= pooled
 
     def whole_horizon(self, origin: int, rows: Tensor) -> Examples:
-        steps = torch.arange(self.features.horizon, device=rows.device)
-        return self._examples(origin, rows, steps, origin + steps < self.features.series.history, None)
+        steps = torch.arange(self.context.horizon, device=rows.device)
+        return self._examples(self.window(origin, rows, steps), origin + steps < self.context.series.history, None)
 
     def _draw(self, origins: list[int], targets: range, shorten: bool) -> Examples:
         parts = [self._at(origin, targets, shorten) for origin in origins]
@@ -79,39 +79,62 @@ class Sampler:
         return Examples(Inputs.joined([part.inputs for part in parts]), *columns)
 
     def _at(self, origin: int, targets: range, shorten: bool) -> Examples:
-        series, typical = self.features.series, self.features.profile.typical
+        series, typical = self.context.series, self.context.profile.typical
         device = series.sales.device
-        ahead = origin + torch.arange(self.features.horizon)
+        ahead = origin + torch.arange(self.context.horizon)
         wanted = (ahead >= targets.start) & (ahead < targets.stop)
-        steps = (torch.rand(len(ahead)) - 1.0 * wanted).argsort()[:STEPS_SCORED].sort().values
+        steps = (torch.rand(len(ahead)) - 1.0 * wanted).argsort()[: self.config.steps_scored].sort().values
         wanted, steps = wanted[steps].to(device), steps.to(device)
         dates = (origin + steps).clamp(max=series.history - 1)
 
-        size = (series.levelled.level[:, origin - 1] / typical + 0.05).clamp(max=LARGEST)
+        size = (series.levelled.level[:, origin - 1] / typical + 0.05).clamp(max=self.config.largest_size)
         chance = size.sqrt() * (series.seen[:, dates[::4]].amax(1) + 0.01)
         cumulative = chance.double().cumsum(0)
-        shares = (torch.arange(BATCH) + torch.rand(1, dtype=torch.float64)).to(device) / BATCH
+        shares = (torch.arange(self.config.batch) + torch.rand(1, dtype=torch.float64)).to(device) / self.config.batch
         rows = torch.searchsorted(cumulative, shares * cumulative[-1]).clamp(max=len(series) - 1)
 
-        visible = self._visible_days(origin).to(device) if shorten else None
+        visible, planted, config = None, None, self.config
+        if shorten:
+            days = min(origin, series.schema.long_window)
+            planted = Planted.draw(
+                config.batch, config.planted_share * (days >= 4 * config.week), days, steps, config.week
+            )
+            visible = self._visible_days(days).to(device).index_fill_(0, planted.rows, torch.inf)
         # Dividing by the chance keeps it from telling the network about sales that a shortened history hides.
-        return self._examples(origin, rows, steps, wanted * (chance.mean() / chance[rows])[:, None], visible)
+        share = wanted * (chance.mean() / chance[rows])[:, None]
+        return self._examples(self.window(origin, rows, steps, visible, planted), share, planted)
 
-    def _examples(self, origin: int, rows: Tensor, steps: Tensor, share: Tensor, visible: Tensor | None) -> Examples:
-        series, typical = self.features.series, self.features.profile.typical
+    def window(
+        self, origin: int, rows: Tensor, steps: Tensor, visible: Tensor | None = None, planted: Planted | None = None
+    ) -> Window:
         view = self.factors.training_view(origin).to(rows.device) if self.factors else None
-        inputs = self.features.at(origin, rows, steps, view, visible)
-        cells = rows[:, None], (origin + steps).clamp(max=series.history - 1)
-        actual = series.sold[cells] / inputs.scale[:, None]
-        worth = (inputs.scale * (1 + inputs.unit) / typical).clamp(max=LARGEST) ** SIZE_POWER / (1 + inputs.unit)
-        weight = series.seen[cells] * share * worth[:, None]
-        shock = shared_shock(inputs, series.sales[cells] / inputs.scale[:, None], weight > 0).expand(len(rows), -1)
-        return Examples(inputs, actual, series.out[cells], weight, shock)
+        return Window(self.context, origin, rows, steps, view, visible, planted)
 
-    def _visible_days(self, origin: int) -> Tensor:
-        choice, share = torch.rand(2, BATCH)
-        visible = (share * min(origin, long_days(self.features.schema))).where(choice < SHORTENED, torch.inf)
-        return torch.where(choice < NEW, (20 * share - 8).where((share < 0.2) | (share > 0.4), 0), visible)
+    def _examples(self, window: Window, share: Tensor, planted: Planted | None) -> Examples:
+        series, config, inputs = self.context.series, self.config, Inputs.of(window)
+        dates = (window.origin + window.steps).clamp(max=series.history - 1)
+        cells = series.sold, series.sales, series.seen, series.out
+        sold, sales, seen, out = (
+            window.own(values[:, dates[0] : dates[-1] + 1])[:, dates - dates[0]] for values in cells
+        )
+        size = (inputs.scale * (1 + inputs.unit) / self.context.profile.typical).clamp(max=config.largest_size)
+        weight = seen * share * (size**config.size_power / (1 + inputs.unit))[:, None]
+        counted = weight > 0
+        if planted is not None:
+            counted[planted.rows] = False
+            real_shifts = inputs.shift.index_fill(0, planted.rows, 0).mean()
+            weight[planted.rows] /= 1 + real_shifts / COMMON_SHIFTS
+            sold[planted.rows] *= planted.ahead
+            out[planted.rows] *= planted.ahead > 0
+        shock = shared_shock(inputs, sales / inputs.scale[:, None], counted, config).expand(len(weight), -1)
+        return Examples(inputs, sold / inputs.scale[:, None], out, weight, shock)
+
+    def _visible_days(self, days: int) -> Tensor:
+        """Some histories are cut short at random, and some to a few days at most, so that the network meets new items."""
+        choice, share = torch.rand(2, self.config.batch)
+        visible = (share * days).where(choice < self.config.shortened_share, torch.inf)
+        new = ((20 * share - 8) * self.config.week / 7).where((share < 0.2) | (share > 0.4), 0)
+        return torch.where(choice < self.config.new_share, new, visible)
 
 
 def _spread(first: int, end: int, count: int) -> list[int]:

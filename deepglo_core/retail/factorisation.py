@@ -9,22 +9,21 @@ from deepglo_core.data.panel import Panel
 from deepglo_core.parts.randomness import seeded
 from deepglo_core.parts.ridge import normal_equations, solve_ridge
 from deepglo_core.parts.sampling import series_ids
-from deepglo_core.parts.schema import Schema
 from deepglo_core.retail.basis import BasisState, BasisTCN, Days, advance, forecast_basis, learn_misses
+from deepglo_core.retail.config import RetailConfig
 from deepglo_core.retail.drivers import average_plan, within_experience
 from deepglo_core.retail.factors import Factors, Reference
-from deepglo_core.retail.loadings import LOADING_DAYS, noise_of
+from deepglo_core.retail.loadings import noise_of
 from deepglo_core.retail.series import Series
-from deepglo_core.settings import ModelSettings
-
-RANK, SOLVES, TCN_STAGES, UNSETTLED_DAYS = 24, 3, 4, 28
+from deepglo_core.retail.spec import RetailSchema
 
 
-def fit_factors(panel: Panel, series: Series, schema: Schema, horizon: int, settings: ModelSettings) -> Factors:
-    rank = max(1, min(settings.rank or RANK, len(panel) // 2, panel.history // 4))
+def fit_factors(panel: Panel, series: Series, schema: RetailSchema, horizon: int, seed: int) -> Factors:
+    config = schema.config
+    rank = max(1, min(config.rank, len(panel) // 2, panel.history // 4))
     precision = _usable(series) / noise_of(series.levelled.ratio, series.levelled.established)
-    unsettled = min(UNSETTLED_DAYS, panel.history // 4)
-    with seeded(settings.seed):
+    unsettled = min(config.unsettled, panel.history // 4)
+    with seeded(seed):
         basis = _alternate_solves(series, precision, rank)
         loadings, typical, basis = _whitened(_loadings(series, basis), basis, precision)
         ids, order = torch.from_numpy(series_ids(panel)).sort()
@@ -35,8 +34,8 @@ def fit_factors(panel: Panel, series: Series, schema: Schema, horizon: int, sett
         plan, plan_range = within_experience(average_plan(sums.plan, schema), panel.history, None)
         days = sums.days(panel.as_of, schema, full_day, plan)
         start = BasisState.before_any_day(days.design.shape[1], pull=1 / (basis.square().mean(1) + 1e-9))
-        tcn = BasisTCN(rank, horizon).ready_to_learn()
-        anchor, state, forecasts, losses = _walk_forward(start, tcn, days, unsettled)
+        tcn = BasisTCN(rank, horizon, config).ready_to_learn()
+        anchor, state, forecasts, losses = _walk_forward(start, tcn, days, unsettled, config)
     return Factors(
         schema=schema,
         horizon=horizon,
@@ -46,7 +45,7 @@ def fit_factors(panel: Panel, series: Series, schema: Schema, horizon: int, sett
         full_day=full_day,
         plan_range=plan_range,
         tcn=tcn,
-        anchor=anchor.recent(LOADING_DAYS),
+        anchor=anchor.recent(config.loading_window),
         unsettled=unsettled,
         losses=losses,
         training_basis=state.basis.float(),
@@ -56,7 +55,9 @@ def fit_factors(panel: Panel, series: Series, schema: Schema, horizon: int, sett
 
 def _usable(series: Series) -> Tensor:
     """(series, 1): whether it has enough days for its loadings to say anything about the basis."""
-    return (series.levelled.established.sum(1, keepdim=True) >= min(28, series.history // 3)).float()
+    return (
+        series.levelled.established.sum(1, keepdim=True) >= min(4 * series.schema.config.week, series.history // 3)
+    ).float()
 
 
 def _loadings(series: Series, basis: Tensor) -> Tensor:
@@ -71,7 +72,7 @@ def _alternate_solves(series: Series, precision: Tensor, rank: int) -> Tensor:
     weights = series.levelled.established * precision
     sketch = min(rank + 4, *weights.shape)
     basis = torch.svd_lowrank(series.levelled.ratio * weights.sqrt(), sketch)[2][:, :rank].T
-    for _ in range(SOLVES):
+    for _ in range(series.schema.config.solves):
         gram, moment = normal_equations(weights.T, _loadings(series, basis), series.levelled.ratio.T)
         basis = solve_ridge(gram, moment, 0.01 * gram.diagonal(dim1=1, dim2=2).mean(0) + 1e-9).T
     return basis
@@ -91,21 +92,23 @@ def _whitened(loadings: Tensor, basis: Tensor, weights: Tensor) -> tuple[Tensor,
 
 
 def _walk_forward(
-    state: BasisState, tcn: BasisTCN, days: Days, unsettled: int
+    state: BasisState, tcn: BasisTCN, days: Days, unsettled: int, config: RetailConfig
 ) -> tuple[BasisState, BasisState, Tensor, list[float]]:
     """Take in the days in stages, training the TCN after each, so that no forecast comes from a T_X that saw its days.
 
     Returns the state `unsettled` days before the end, the last state, every forecast, and the last stage's losses.
     """
     history, anchor = len(days.gram), state
-    ends = {(history - unsettled) * stage // TCN_STAGES for stage in range(TCN_STAGES + 1)} | {history}
+    ends = {(history - unsettled) * stage // config.basis_stages for stage in range(config.basis_stages + 1)} | {
+        history
+    }
     linear, corrections, forecasts = (list[Tensor]() for _ in range(3))
     for begin, end in pairwise(sorted(ends)):
         state, stage_linear, stage_corrections = advance(state, tcn, days, range(begin, end))
         linear += stage_linear
         corrections += stage_corrections
         forecasts += map(tcn.corrected, stage_linear, stage_corrections)
-        losses = learn_misses(tcn, state, days.weight, torch.stack(linear), torch.stack(corrections))
+        losses = learn_misses(tcn, state, days.weight, torch.stack(linear), torch.stack(corrections), config)
         if end == history - unsettled:
             anchor = state
     forecasts.append(tcn.corrected(*forecast_basis(state, tcn, days, history)))

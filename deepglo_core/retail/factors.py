@@ -18,12 +18,12 @@ from deepglo_core.forecaster import Diagnostics, Runtime, Stored, require_horizo
 from deepglo_core.parts.ridge import normal_equations
 from deepglo_core.parts.rolling import add_up, days_since, require_rolled
 from deepglo_core.parts.sampling import series_ids
-from deepglo_core.parts.schema import Schema
 from deepglo_core.parts.windows import last_steps, weighted_mean
 from deepglo_core.retail.basis import BasisState, BasisTCN, Days, advance, forecast_basis
 from deepglo_core.retail.drivers import average_plan, design_matrix, plan_sums, within_experience
-from deepglo_core.retail.loadings import LOADING_DAYS, BasisView, follow_basis, recency
-from deepglo_core.retail.series import PLAN_MARGIN, Sales, level_days, warm_up_days
+from deepglo_core.retail.loadings import BasisView, follow_basis, recency
+from deepglo_core.retail.series import Sales
+from deepglo_core.retail.spec import PLAN_MARGIN, RetailSchema
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Reference:
         places = torch.searchsorted(self.ids, ids).clamp(max=len(self.ids) - 1)
         return places.where(self.ids[places] == ids, -1)
 
-    def sums(self, panel: Panel, sales: Sales, places: Tensor, schema: Schema, days: int) -> FactorSums:
+    def sums(self, panel: Panel, sales: Sales, places: Tensor, schema: RetailSchema, days: int) -> FactorSums:
         """What the reference series in `panel` say about its last `days` days of history, and about its plan."""
         rows = (places >= 0).nonzero()[:, 0]
         weights = last_steps(sales.levelled.established, days)[rows] * self.precision[places[rows], None]
@@ -66,17 +66,17 @@ class FactorSums:
     def __add__(self, other: FactorSums) -> FactorSums:
         return FactorSums(self.gram + other.gram, self.moment + other.moment, self.plan + other.plan)
 
-    def days(self, as_of: pd.Timestamp, schema: Schema, full_day: float, plan: Tensor) -> Days:
+    def days(self, as_of: pd.Timestamp, schema: RetailSchema, full_day: float, plan: Tensor) -> Days:
         """`plan` is the average plan to drive the basis with."""
         dates = pd.date_range(as_of - (len(self.gram) - 1) * schema.step, periods=len(self.plan), freq=schema.step)
-        return Days.of(self.gram, self.moment, full_day, design_matrix(dates, plan, schema), level_days(schema))
+        return Days.of(self.gram, self.moment, full_day, design_matrix(dates, plan, schema), schema.level_window)
 
 
 @dataclass(frozen=True)
 class Factors:
     """The retail recipe's global model."""
 
-    schema: Schema
+    schema: RetailSchema
     horizon: int
     trained_through: pd.Timestamp
     reference: Reference
@@ -101,7 +101,7 @@ class Factors:
 
     @property
     def days_back(self) -> int:
-        return LOADING_DAYS + warm_up_days(self.schema)
+        return self.schema.config.loading_window + self.schema.warm_up
 
     @property
     def days_ahead(self) -> int:
@@ -114,14 +114,14 @@ class Factors:
 
     def days_to_roll(self, history: History) -> int:
         """The days since the anchor, and before them those that make up the level."""
-        return days_since(self.trained_through, history) + self.unsettled + level_days(self.schema)
+        return days_since(self.trained_through, history) + self.unsettled + self.schema.level_window
 
     def roll(self, history: History, runtime: Runtime) -> Factors:
         return self.rolled(history, add_up(partial(self._partition_sums, history), history, runtime))
 
     def _partition_sums(self, history: History, partition: int) -> FactorSums:
         days = self.days_to_roll(history)
-        panel = history.read(partition, days + warm_up_days(self.schema), self.days_ahead)
+        panel = history.read(partition, days + self.schema.warm_up, self.days_ahead)
         self.schema.require_fit(panel)
         return self.reference.sums(panel, Sales.of(panel, self.schema), self.reference.places(panel), self.schema, days)
 
@@ -129,9 +129,11 @@ class Factors:
         end = len(sums.gram)
         plan, _ = within_experience(average_plan(sums.plan, self.schema), end, self.plan_range)
         days = sums.days(history.as_of, self.schema, self.full_day, plan)
-        state, _, _ = advance(self.anchor, self.tcn, days, range(level_days(self.schema), end))
+        state, _, _ = advance(self.anchor, self.tcn, days, range(self.schema.level_window, end))
         future = self.tcn.corrected(*forecast_basis(state, self.tcn, days, end)).float()
-        view = BasisView(last_steps(state.basis, LOADING_DAYS).float(), future, self.typical_loadings)
+        view = BasisView(
+            last_steps(state.basis, self.schema.config.loading_window).float(), future, self.typical_loadings
+        )
         return replace(self, rolled_to=history.as_of, view=view, training_basis=None, training_forecasts=None)
 
     def predict(self, panel: Panel, horizon: int, levels: Sequence[float], device: str = "cpu") -> Forecast:
@@ -140,10 +142,11 @@ class Factors:
         assert self.view is not None
         self.schema.require_fit(panel)
         series = Sales.of(panel, self.schema)
-        ratio, established = series.levelled.ratio[:, -LOADING_DAYS:], series.levelled.established[:, -LOADING_DAYS:]
-        shape = follow_basis(ratio, recency(established), self.view).forecast[:, :horizon]
+        config, levelled = self.schema.config, series.levelled
+        ratio, established = (values[:, -config.loading_window :] for values in (levelled.ratio, levelled.established))
+        shape = follow_basis(ratio, recency(established, config.loading_half_life), self.view).forecast[:, :horizon]
         level = series.levelled.level[:, -1:].where(
-            series.seen[:, -level_days(self.schema) :].any(1, keepdim=True), weighted_mean(series.sales, series.seen)
+            series.seen[:, -self.schema.level_window :].any(1, keepdim=True), weighted_mean(series.sales, series.seen)
         )
         mean = (shape * level).numpy()
         method = np.where(series.seen.any(1), self.name, "no_history")
@@ -177,10 +180,11 @@ class Factors:
     @classmethod
     def restore(cls, stored: Stored) -> Factors:
         values, tensors = stored.values, stored.tensors
-        tcn = BasisTCN(len(tensors["typical_loadings"]), values["horizon"])
+        schema = RetailSchema.restore(values["schema"])
+        tcn = BasisTCN(len(tensors["typical_loadings"]), values["horizon"], schema.config)
         tcn.load_state_dict(stored.part("tcn").tensors)
         return cls(
-            schema=Schema.model_validate(values["schema"]),
+            schema=schema,
             horizon=values["horizon"],
             trained_through=pd.Timestamp(values["trained_through"]),
             reference=Reference(**stored.part("reference").tensors),

@@ -1,147 +1,252 @@
-"""The hybrid's inputs for some series at one origin. Training and forecasting both come through here."""
+"""The hybrid's features, each by its name. To add one, write it here and name it in `RetailConfig.features`."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import log
+from typing import Literal
 
 import torch
 from torch import Tensor
 
-from deepglo_core.parts.schema import Schema
-from deepglo_core.retail import signals
-from deepglo_core.retail.loadings import BasisView, follow_basis, follow_plan
-from deepglo_core.retail.profile import Profile
-from deepglo_core.retail.series import Series
-from deepglo_core.retail.siblings import Siblings
-from deepglo_core.retail.window import Window
+from deepglo_core.parts.calendar import season_length
+from deepglo_core.parts.windows import last_steps, weighted_mean
+from deepglo_core.retail.window import Window, last_sums
 
-MANY_VALUES = 30
+Slot = Literal["past", "static", "level", "daily", "weighed", "future"]
+"""Where a feature enters the network.
 
-
-@dataclass(frozen=True)
-class Inputs:
-    """Sales appear as multiples of `scale`, so that series of any size look alike."""
-
-    past: Tensor
-    """(series, LOOKBACK, channels)"""
-    static: Tensor
-    """(series, features)"""
-    attributes: Tensor
-    levels: Tensor
-    """(series, guesses): logs of simple forecasts of the level, which the network weighs."""
-    guesses: Tensor
-    """(series, guesses, steps): the same, for those that differ from day to day."""
-    future: Tensor
-    """(series, steps, features), those guesses among them."""
-    nearness: Tensor
-    """(series, steps): 1 for the first day, falling towards 0."""
-    labels: Tensor
-    """(series, steps, codes). Where a whole block has the same, as with holidays, one row stands for all."""
-    scale: Tensor
-    """(series,), in units."""
-    unit: Tensor
-    """(series,): one unit as a multiple of `scale`, or 0 if the series is not sold in whole units."""
-    noise: Tensor
-    """(series,): the spread of recent days round what was expected of them."""
-    shared: Tensor
-    """(series, steps): the global forecast, or NaN."""
-    observed: Tensor
-    """(series,): days of history."""
-
-    def __getitem__(self, rows: Tensor) -> Inputs:
-        return Inputs(*(getattr(self, field.name).index_select(0, rows) for field in fields(self)))
-
-    @staticmethod
-    def joined(parts: Sequence[Inputs]) -> Inputs:
-        return Inputs(*(torch.cat([getattr(part, field.name) for part in parts]) for field in fields(Inputs)))
+`past` is (series, columns, days), for the TCN. `static` and `level` are (series, columns), and the network weighs a
+`level`, in logs, into the series' level. The rest are (series, columns, steps): the decoder sees a `future`, weighs a
+`weighed`, in logs, into the day's forecast, and does both with a `daily`.
+"""
+Compute = Callable[[Window], Tensor | None]
+"""None where the model has no such thing."""
 
 
 @dataclass(frozen=True)
-class Features:
-    series: Series
-    siblings: Siblings
-    attributes: Tensor
-    schema: Schema
-    profile: Profile
-    horizon: int
-    calendar: Tensor
-    """(days, features)"""
+class Feature:
+    slot: Slot
+    compute: Compute
+    weight: float
+    """Its columns' weight between them before training."""
 
-    def at(
-        self, origin: int, rows: Tensor | None, steps: Tensor, view: BasisView | None, visible: Tensor | None = None
-    ) -> Inputs:
-        """For `rows`, from the dates before `origin`, to forecast the dates `origin + steps`."""
-        window = Window(self.series, self.siblings, self.schema, self.profile, origin, rows, visible)
-        plan = window.ahead(self.series.known, steps + steps.new_tensor([[0], [-1], [1]]))
-        shape = follow_basis(window.ratio, window.ratio_weights, view) if view else None
-        fit = shape.fit if shape else torch.ones_like(window.ratio)
 
-        change = window.known - window.usual_known
-        response = follow_plan(window.ratio + 1 - fit, window.ratio_weights, change)[:, None]
-        lift = (response @ (plan[:, :, 0] - window.usual_known))[:, 0].clamp(-1, 5)
-        expected = (fit + (response @ change)[:, 0].clamp(-1, 5)).clamp(min=0.05)
-        simple = ((shape.forecast[:, steps] if shape else 1) + lift).clamp(min=0.05) * window.level_now
+REGISTRY: dict[str, Feature] = {}
 
-        noise = signals.noise(window, expected)
-        static = [*signals.descriptions(window), noise.log()]
-        guesses = [
-            *signals.seasonal_guesses(window, steps),
-            lift.clamp(min=-0.8).log1p(),
-            (simple + 0.05).log().clamp(max=3),
-        ]
-        if shape:
-            static.append(0.3 * shape.loadings.clamp(-3, 3))
-            guesses.append(shape.forecast[:, steps].log())
-        daily_guesses = torch.stack(guesses, 1)
-        # Weighing the plan's change, in logs, is estimating an elasticity or a lift.
-        departure = (plan[:, :, 0] - window.usual_known).clamp(-4, 4) / 2
-        return Inputs(
-            past=signals.channels(window, expected),
-            static=torch.cat(static, 1),
-            attributes=self._attributes(window, visible),
-            levels=signals.level_guesses(window, expected),
-            guesses=torch.cat([daily_guesses, departure], 1),
-            future=self._future(window, plan, steps, daily_guesses),
-            nearness=(1 / (1 + steps)).expand(len(noise), -1),
-            labels=self._labels(window, steps),
-            scale=window.scale[:, 0],
-            unit=window.unit[:, 0],
-            noise=noise[:, 0],
-            shared=simple if shape else torch.full_like(simple, torch.nan),
-            observed=window.observed[:, 0],
-        )
 
-    def _attributes(self, window: Window, visible: Tensor | None) -> Tensor:
-        """An item that is new in every store has a value that training never saw, in the column that has the most."""
-        codes, sizes = window.own(self.attributes), list(map(len, self.profile.attributes.values()))
-        if visible is None or max(sizes, default=0) < MANY_VALUES:
-            return codes
-        return codes.masked_fill((visible[:, None] < 0) & (codes.new_tensor(sizes) == max(sizes)), 0)
+def feature(slot: Slot, weight: float = 0.0) -> Callable[[Compute], Compute]:
+    def register(compute: Compute) -> Compute:
+        REGISTRY[compute.__name__.rstrip("_")] = Feature(slot, compute, weight)
+        return compute
 
-    def _future(self, window: Window, plan: Tensor, steps: Tensor, guesses: Tensor) -> Tensor:
-        planned, day_before, day_after = plan.unbind(2)
-        spread = planned.new_tensor([s.spread for s in self.schema.numbers.values()] + [1] * len(self.schema.labels))
-        columns = [
-            planned / spread[:, None],
-            planned - window.usual_known,
-            planned - window.latest_known,
-            day_before - planned,
-            day_after - planned,
-        ]
-        nearby = steps + steps.new_tensor([[-3], [-2], [-1], [1], [2]])
-        # The days before a launch are no closure.
-        closures = ~window.ahead(self.series.can_sell, nearby) & ((nearby >= 0) | (window.observed[..., None] > 0))
-        dates = torch.cat(
-            [self.calendar[window.origin + steps].T, torch.stack([steps / self.horizon, 1 / (1 + steps)])]
-        )
-        parts = [torch.cat(columns, 1).clamp_(-4, 4).mul_(0.7), closures.float(), dates.expand(len(plan), -1, -1)]
-        return torch.cat([*parts, guesses], 1).mT.contiguous()
+    return register
 
-    def _labels(self, window: Window, steps: Tensor) -> Tensor:
-        """Places in one list of every label: on the day, the day before and the day after. 0 is none."""
-        codes = window.ahead(self.series.labels, steps + steps.new_tensor([[0], [-1], [1]]))
-        codes = (codes[:1] if window.rows is None and (codes == codes[:1]).all() else codes).long()
-        counts = steps.new_tensor([0, *map(len, self.schema.labels.values())]).cumsum(0)
-        offsets = counts[:-1, None] + counts[-1] * torch.arange(3, device=steps.device)
-        return (codes + offsets[..., None]).where(codes > 0, 0).flatten(1, 2).mT.contiguous()
+
+@feature("past")
+def past_sales(window: Window) -> Tensor:
+    return ((window.sales[:, None, -window.config.lookback :] + 0.3) / 1.3).log()
+
+
+@feature("past")
+def past_seen(window: Window) -> Tensor:
+    return window.seen[:, None, -window.config.lookback :]
+
+
+@feature("past")
+def past_expected(window: Window) -> Tensor:
+    """What the basis and the plan explain of each day."""
+    return window.expected[:, None, -window.config.lookback :].log()
+
+
+@feature("past")
+def past_plan(window: Window) -> Tensor:
+    return window.change[..., -window.config.lookback :].clamp(-4, 4) / 2
+
+
+@feature("past")
+def past_covariates(window: Window) -> Tensor:
+    seen = window.seen[:, None, -window.config.lookback :]
+    return (window.past - weighted_mean(window.past, seen)).clamp(-4, 4) / 2
+
+
+@feature("past")
+def past_siblings(window: Window) -> Tensor:
+    """Each grouping against the whole panel."""
+    return (window.sibling_ratio[:, :-1] - window.sibling_ratio[:, -1:])[..., -window.length :]
+
+
+@feature("static")
+def size(window: Window) -> Tensor:
+    """Against the typical series, one unit, and the siblings."""
+    scale = window.scale.log()
+    against_typical = (scale - log(window.context.profile.typical)).clamp(-6, 6)
+    against_siblings = (window.sibling_log_level - scale).nan_to_num().clamp(-4, 4)
+    return torch.cat([against_typical, window.unit.clamp(min=0.03).log(), against_siblings], 1) / 2
+
+
+@feature("static")
+def history_length(window: Window) -> Tensor:
+    return torch.cat([last_sums(window.seen, window.config.count_spans).log1p() / 3 - 1, window.observed == 0], 1)
+
+
+@feature("static")
+def selling_share(window: Window) -> Tensor:
+    spans = window.config.count_spans
+    return last_sums(window.sales.sign(), spans) / last_sums(window.seen, spans).clamp(min=1)
+
+
+@feature("static")
+def zero_run(window: Window) -> Tensor:
+    """The days since the last sale, and the sales that they would usually have had."""
+    latest_sale = window.length - (window.sales.sign() * (window.length - window.age)).amax(1, keepdim=True)
+    days = (window.age - latest_sale).clamp_(-1, 0).neg_().mul_(window.seen).sum(1, keepdim=True)
+    return torch.cat([days, days / (window.unit + 1)], 1).log1p() / 2
+
+
+@feature("static")
+def variation(window: Window) -> Tensor:
+    return weighted_mean((window.sales - 1) ** 2, window.recent).sqrt().log1p()
+
+
+@feature("static")
+def recent_covariates(window: Window) -> Tensor:
+    seen, spans = window.seen[:, None, -window.config.lookback :], window.config.covariate_spans
+    return (last_sums(window.past * seen, spans) / last_sums(seen, spans).clamp(min=1)).flatten(1).asinh() / 2
+
+
+@feature("static")
+def noise(window: Window) -> Tensor:
+    return window.noise.log()
+
+
+@feature("static")
+def loadings(window: Window) -> Tensor | None:
+    return window.shape and 0.3 * window.shape.loadings.clamp(-3, 3)
+
+
+@feature("level")
+def recent_means(window: Window) -> Tensor:
+    return window.means.log()
+
+
+@feature("level")
+def surprises(window: Window) -> Tensor:
+    """Recent sales over what the basis and the plan explain."""
+    spans = window.config.surprise_spans
+    expected, level, seen = (values[:, -spans[-1] :] for values in (window.expected, window.level, window.seen))
+    sold, foreseen = last_sums(window.sales, spans), last_sums(expected * level * seen, spans)
+    return ((sold + window.doubt) / (foreseen + window.doubt)).log()
+
+
+@feature("level")
+def log_means(window: Window) -> Tensor:
+    """A mean of logs shrugs off spikes."""
+    logs, spans = (window.sales + window.doubt).log_().sub_(window.doubt.log1p()), window.config.log_spans
+    return last_sums(logs.mul_(window.seen), spans) / (last_sums(window.seen, spans) + 0.1)
+
+
+@feature("level")
+def sibling_trend(window: Window) -> Tensor:
+    spans = window.config.sibling_spans
+    return (last_sums(window.sibling_ratio, spans) / window.sales.new_tensor(spans)).flatten(1).clamp(min=-0.9).log1p()
+
+
+@feature("level")
+def sibling_level(window: Window) -> Tensor:
+    return window.borrowed
+
+
+@feature("level")
+def baseline_level(window: Window) -> Tensor | None:
+    return window.baseline and (window.baseline.level + 0.02).log()
+
+
+@feature("daily", weight=0.5)
+def weekday(window: Window) -> Tensor:
+    """How the weekday has stood against its week, over 1, 4, 16 and all weeks."""
+    season, days = season_length(window.schema.step), window.schema.long_window
+    count, doubt = days // season, window.doubt[..., None]
+    chosen = (torch.arange(count - 1, -1, -1) < torch.tensor([[1], [4], [16], [count]])).to(doubt)
+    sales, seen = (chosen @ last_steps(v, days).reshape(-1, count, season) for v in (window.sales, window.seen))
+    week = (sales.sum(-1, keepdim=True) + doubt) / (seen.sum(-1, keepdim=True) + doubt)
+    return ((sales + 2 * doubt) / (seen * week + 2 * doubt)).log().clamp(-4, 4)[..., window.steps % season]
+
+
+@feature("daily")
+def plan_response(window: Window) -> Tensor:
+    """The series' own response to its plan, beyond what the basis holds."""
+    return window.lift.clamp(min=-0.8).log1p()[:, None]
+
+
+@feature("daily", weight=0.5)
+def global_with_plan(window: Window) -> Tensor:
+    return window.global_with_plan.log().clamp(-2, 2)[:, None]
+
+
+@feature("daily")
+def global_at_level(window: Window) -> Tensor:
+    """Models of format 1 have this in place of `global_with_plan`."""
+    return (window.global_with_plan * window.level_now + 0.05).log().clamp(max=3)[:, None]
+
+
+@feature("daily")
+def global_(window: Window) -> Tensor | None:
+    return window.shape and window.shape.forecast[:, None, window.steps].log()
+
+
+@feature("daily", weight=0.4)
+def plan_effect(window: Window) -> Tensor:
+    return window.plan_effect[:, None]
+
+
+@feature("daily", weight=0.4)
+def seasonal_move(window: Window) -> Tensor | None:
+    return window.baseline and window.baseline.move.clamp(-1.5, 1.5)[:, None]
+
+
+@feature("daily", weight=0.5)
+def cycle(window: Window) -> Tensor | None:
+    return window.baseline and window.baseline.cycle.clamp(-1.5, 1.5)[:, None]
+
+
+@feature("weighed")
+def plan_change(window: Window) -> Tensor:
+    """Weighing this, in logs, is estimating a lift."""
+    return window.planned_change.clamp(-4, 4) / 2
+
+
+@feature("future")
+def plan(window: Window) -> Tensor:
+    """The day's plan, and how it differs from the usual, the latest, and those of the days beside it."""
+    planned, day_before, day_after = window.plan.unbind(2)
+    spread = planned.new_tensor([s.spread for s in window.schema.numbers.values()] + [1] * len(window.schema.labels))
+    changes = [window.planned_change, planned - window.latest_known, day_before - planned, day_after - planned]
+    return torch.cat([planned / spread[:, None], *changes], 1).clamp_(-4, 4).mul_(0.7)
+
+
+@feature("future")
+def closures(window: Window) -> Tensor:
+    return window.closures.float()
+
+
+@feature("future")
+def calendar(window: Window) -> Tensor:
+    return window.context.calendar[window.origin + window.steps].T.expand(len(window.scale), -1, -1)
+
+
+@feature("future")
+def lead(window: Window) -> Tensor:
+    return torch.stack([window.steps / window.context.horizon, 1 / (1 + window.steps)]).expand(
+        len(window.scale), -1, -1
+    )
+
+
+@feature("future")
+def baseline(window: Window) -> Tensor | None:
+    """Its forecast, how firm that is, and how much of the firmness is a shift of level."""
+    if (found := window.baseline) is None:
+        return None
+    forecast = (found.forecast + 0.05).log().clamp(max=3) / 2
+    return torch.stack([forecast, found.odds / 4, found.shift.expand_as(forecast)], 1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,44 +11,48 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from deepglo_core.data.forecast import Forecast
 from deepglo_core.data.history import History
 from deepglo_core.data.panel import Panel
 from deepglo_core.data.spread import SharedErrors, Spread
 from deepglo_core.forecaster import Diagnostics, Runtime, Stored, require_horizon
-from deepglo_core.parts.calendar import calendar_features
+from deepglo_core.parts.calendar import DAY, YEAR_DAYS, calendar_features
 from deepglo_core.parts.rolling import add_up, days_since, require_rolled
-from deepglo_core.parts.schema import Schema
 from deepglo_core.retail.ensemble import Calibration, Ensemble
 from deepglo_core.retail.factors import Factors
-from deepglo_core.retail.features import Features
+from deepglo_core.retail.inputs import Inputs
 from deepglo_core.retail.network import HybridNetwork, Sizes
+from deepglo_core.retail.occurrences import Occurrences, find_occurrences
+from deepglo_core.retail.patterns import Patterns
 from deepglo_core.retail.persistence import Persistence, traits
 from deepglo_core.retail.profile import Profile
 from deepglo_core.retail.quantiles import deviation_of, read_off
-from deepglo_core.retail.series import PLAN_MARGIN, Series, in_blocks, lifting_days
+from deepglo_core.retail.seasons import SeasonalIndex
+from deepglo_core.retail.series import Series, in_blocks
 from deepglo_core.retail.shared_sums import SharedSums
 from deepglo_core.retail.siblings import GroupSignals
-from deepglo_core.retail.window import long_days
-
-SHORT_HISTORY = 14
+from deepglo_core.retail.spec import PLAN_MARGIN, RetailSchema
+from deepglo_core.retail.window import Context, Window
 
 
 @dataclass(frozen=True)
 class Hybrid:
-    schema: Schema
+    schema: RetailSchema
     profile: Profile
     horizon: int
     trained_through: pd.Timestamp
     factors: Factors | None
+    patterns: Patterns
     ensemble: Ensemble
     persistence: Persistence
     shared_errors: SharedErrors
     curves: dict[str, list[tuple[int, float]]]
     rolled_to: pd.Timestamp | None = None
     signals: GroupSignals | None = None
+    muted: tuple[str, ...] = ()
+    """Of "season" and "events", those to forecast without, so that an explanation can size them."""
 
     @property
     def name(self) -> str:
@@ -55,11 +60,13 @@ class Hybrid:
 
     @property
     def days_back(self) -> int:
-        return long_days(self.schema) + lifting_days(self.schema)
+        schema, config = self.schema, self.schema.config
+        years = config.has("baseline") * (config.season_gap + math.ceil(config.years * YEAR_DAYS * DAY / schema.step))
+        return max(schema.long_window, years) + schema.lifting_window
 
     @property
     def days_ahead(self) -> int:
-        return self.horizon + PLAN_MARGIN
+        return self.horizon + max(PLAN_MARGIN, self.schema.config.run_up * bool(self.patterns.seasons.plan_events))
 
     def roll(self, history: History, runtime: Runtime) -> Hybrid:
         days_since(self.trained_through, history)
@@ -81,11 +88,16 @@ class Hybrid:
         siblings, attributes = self.signals.of(panel.series, device), self.profile.attribute_codes(panel.series)
         calendar = calendar_features(panel.dates, self.schema.step, self.schema.history).to(device)
         view = self.factors.view.to(device) if self.factors and self.factors.view else None
+        events = find_occurrences(panel, self.patterns.seasons.plan_events, self.schema.config)
         for block, part in in_blocks(panel):
             series, codes = Series.of(part, self.schema).to(device), attributes[block].to(device)
-            own_siblings = replace(siblings, groups=siblings.groups[block])
-            features = Features(series, own_siblings, codes, self.schema, self.profile, self.horizon, calendar)
-            inputs = features.at(panel.history, None, torch.arange(horizon, device=device), view)
+            own_siblings, effects = (
+                replace(siblings, groups=siblings.groups[block]),
+                self.patterns.effects(part.series, series),
+            )
+            seasons = partial(self._index, part.series, series, effects, [event.take(block) for event in events])
+            context = Context(series, own_siblings, self.profile, self.horizon, codes, calendar, effects, seasons)
+            inputs = Inputs.of(Window(context, panel.history, None, torch.arange(horizon, device=device), view))
             outputs = ensemble(inputs)
             scale, unit, (width, terms) = inputs.scale[:, None], inputs.unit[:, None], persistence(traits(inputs))
             units = read_off(outputs.quantiles, scale.new_tensor(levels)).mul_(scale[..., None])
@@ -94,8 +106,20 @@ class Hybrid:
             spread.deviation[block] = (deviation_of(outputs, unit) * width * scale).cpu()
             spread.persistence[block], spread.whole[block] = terms.cpu(), (inputs.unit > 0).cpu()
             observed[block] = inputs.observed.cpu()
-        method = np.select([observed == 0, observed < SHORT_HISTORY], ["no_history", "short_history"], self.name)
+        method = np.select(
+            [observed == 0, observed < self.schema.config.short_history], ["no_history", "short_history"], self.name
+        )
         return Forecast.of(panel, levels, mean, quantiles, method, spread)
+
+    def _index(
+        self, table: pd.DataFrame, series: Series, effects: Tensor, events: list[Occurrences], origin: int
+    ) -> SeasonalIndex:
+        index = self.patterns.index(table, series, effects, events, range(origin, origin + 1), self.horizon)
+        if "season" in self.muted:
+            index = replace(index, year=torch.ones_like(index.year))
+        if "events" in self.muted:
+            index = replace(index, events=torch.zeros_like(index.year))
+        return index.merged(str(series.sales.device))
 
     def diagnostics(self) -> Diagnostics:
         shared = self.factors.diagnostics() if self.factors else Diagnostics({})
@@ -111,24 +135,25 @@ class Hybrid:
             "curves": self.curves,
         }
         ensemble = Stored(self.ensemble.free.sizes.model_dump(), self.ensemble.state_dict())
-        stored = Stored(values, {}).holding("ensemble", ensemble)
+        stored = Stored(values, {}).holding("ensemble", ensemble).holding("patterns", self.patterns.stored())
         stored = stored.holding("persistence", Stored({}, self.persistence.state_dict()))
         return stored.holding("factors", self.factors.stored()) if self.factors else stored
 
     @classmethod
     def restore(cls, stored: Stored) -> Hybrid:
         values = stored.values
-        sizes = Sizes(**values["ensemble"])
-        ensemble = Ensemble(HybridNetwork(sizes), HybridNetwork(sizes), Calibration())
+        schema, sizes = RetailSchema.restore(values["schema"]), Sizes(**values["ensemble"])
+        ensemble = Ensemble(HybridNetwork(sizes, schema.config), HybridNetwork(sizes, schema.config), Calibration())
         ensemble.load_state_dict(stored.part("ensemble").tensors)
         persistence = Persistence(sizes.static + sizes.levels)
         persistence.load_state_dict(stored.part("persistence").tensors)
         return cls(
-            schema=Schema.model_validate(values["schema"]),
+            schema=schema,
             profile=Profile.model_validate(values["profile"]),
             horizon=values["horizon"],
             trained_through=pd.Timestamp(values["trained_through"]),
             factors=Factors.restore(stored.part("factors")) if "factors" in values else None,
+            patterns=Patterns.restore(stored.part("patterns")) if "patterns" in values else Patterns.none(),
             ensemble=ensemble.eval().requires_grad_(False),
             persistence=persistence.eval().requires_grad_(False),
             shared_errors=SharedErrors.model_validate(values["shared_errors"]),

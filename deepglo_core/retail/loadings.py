@@ -10,7 +10,6 @@ from torch import Tensor
 from deepglo_core.parts.dense import project
 from deepglo_core.parts.ridge import normal_equations, solve_firm_ridge, solve_ridge, solve_shared_ridge
 
-LOADING_DAYS, HALF_LIFE = 364, 300
 OFFSET_SIZE = 0.03
 
 
@@ -41,9 +40,9 @@ class Shape:
     """(series, rank), less the typical ones."""
 
 
-def recency(established: Tensor) -> Tensor:
+def recency(established: Tensor, half_life: int) -> Tensor:
     age = torch.arange(established.shape[-1] - 1, -1, -1, device=established.device)
-    return established * 0.5 ** (age / HALF_LIFE)
+    return established * 0.5 ** (age / half_life)
 
 
 def noise_of(deviations: Tensor, weights: Tensor) -> Tensor:
@@ -74,10 +73,13 @@ def _solve_loadings(weights: Tensor, design: Tensor, targets: Tensor) -> Tensor:
     return solution.index_copy_(0, gappy, solve_firm_ridge(*own, noise[gappy]))
 
 
-def follow_plan(unexplained: Tensor, weights: Tensor, known: Tensor) -> Tensor:
-    """(series, known columns): each series' own response to its plan `known` (series, known columns, days)."""
+def follow_plan(unexplained: Tensor, weights: Tensor, known: Tensor, penalty: Tensor) -> Tensor:
+    """(series, known columns): each series' own response to its plan `known` (series, known columns, days).
+
+    `penalty` (known columns,) is the inverse of the variance expected of a response.
+    """
     weighted = known * weights[:, None]
     mean = weighted.sum(-1, keepdim=True) / weights.sum(-1)[:, None, None].clamp(min=1e-12)
     weighted.addcmul_(mean, weights[:, None], value=-1)
     moment = (unexplained[:, None] @ weighted.mT)[:, 0]
-    return solve_ridge(weighted @ known.mT, moment, 30 * noise_of(unexplained, weights))
+    return solve_ridge(weighted @ known.mT, moment, penalty * noise_of(unexplained, weights))

@@ -12,13 +12,13 @@ from torch.nn import functional
 
 from deepglo_core.parts.dense import Dense
 from deepglo_core.parts.tcn import TCN
-from deepglo_core.retail.features import Features, Inputs
+from deepglo_core.retail.config import RetailConfig
+from deepglo_core.retail.inputs import Inputs, starting_weights
+from deepglo_core.retail.window import Window
 
 LEVELS = (0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 """The quantiles that the network learns. Others are read off between them."""
 MEDIAN = LEVELS.index(0.5)
-EMBEDDING = 16
-TCN_DROPOUT, SUMMARY_DROPOUT, ATTRIBUTE_DROPOUT = 0.4, 0.1, 0.1
 
 
 class Sizes(BaseModel, frozen=True):
@@ -30,14 +30,17 @@ class Sizes(BaseModel, frozen=True):
     future: int
     attribute_values: int
     label_values: int
+    starting_weights: tuple[float, ...] = ()
 
     @classmethod
-    def of(cls, inputs: Inputs, features: Features, width: int) -> Sizes:
+    def of(cls, window: Window) -> Sizes:
+        inputs = Inputs.of(window)
         return cls(
-            width=width,
+            width=window.config.width,
             guesses=inputs.guesses.shape[1],
-            attribute_values=sum(map(len, features.profile.attributes.values())),
-            label_values=3 * sum(map(len, features.schema.labels.values())),
+            attribute_values=sum(map(len, window.context.profile.attributes.values())),
+            label_values=3 * sum(map(len, window.schema.labels.values())),
+            starting_weights=starting_weights(window),
             **{name: getattr(inputs, name).shape[-1] for name in ("past", "static", "levels", "future")},
         )
 
@@ -60,28 +63,29 @@ class Outputs:
 
 
 class HybridNetwork(nn.Module):
-    """It forecasts by weighing simple guesses, in logs. Untrained, it weighs none, and so returns the level."""
+    """It forecasts by weighing simple guesses, in logs, and blends the result with the baseline."""
 
     ladder: Tensor
+    starting_weights: Tensor
 
-    def __init__(self, sizes: Sizes) -> None:
+    def __init__(self, sizes: Sizes, config: RetailConfig) -> None:
         super().__init__()
-        self.sizes, width, narrow = sizes, sizes.width, max(1, sizes.width // 2)
-        # The first layer reads a week, and each later one doubles the span, to 112 days.
-        self.tcn = TCN([sizes.past] + [narrow] * 5, [7, 2, 2, 2, 2], [1, 7, 14, 28, 56])
-        self.attributes = nn.Embedding(sizes.attribute_values + 1, EMBEDDING, padding_idx=0)
-        self.summary = Dense(5 * narrow + sizes.static + sizes.levels + EMBEDDING, 2 * width)
+        self.sizes, self.config, width, narrow = sizes, config, sizes.width, max(1, sizes.width // 2)
+        self.tcn = TCN.without_overlap([sizes.past] + [narrow] * len(config.kernels), config.kernels)
+        self.attributes = nn.Embedding(sizes.attribute_values + 1, config.embedding, padding_idx=0)
+        self.summary = Dense(len(config.kernels) * narrow + sizes.static + sizes.levels + config.embedding, 2 * width)
         self.deeper = Dense(2 * width, 2 * width)
         self.modulation = Dense(2 * width, 3 * width)
         self.future = Dense(sizes.future, width)
         self.labels = nn.EmbeddingBag(sizes.label_values + 1, width, mode="sum", padding_idx=0)
         self.hidden = Dense(width, width)
         self.level_weights = Dense(2 * width, 2 * sizes.levels)
-        self.head = nn.Linear(width, 4 + sizes.guesses + len(LEVELS))
+        self.head = nn.Linear(width, 4 + sizes.guesses + len(LEVELS) + 3 * config.has("baseline"))
         for module in (self.attributes, self.labels, self.level_weights, self.head):
             for parameter in module.parameters():
                 nn.init.zeros_(parameter)
         self.register_buffer("ladder", _ladder(), persistent=False)
+        self.register_buffer("starting_weights", torch.tensor(sizes.starting_weights), persistent=False)
 
     def hidden_weights(self) -> list[Tensor]:
         layers = (module for module in self.modules() if isinstance(module, nn.Linear))
@@ -98,18 +102,39 @@ class HybridNetwork(nn.Module):
         # With the outputs first, each is one stretch of memory.
         head = torch.addmm(self.head.bias[:, None], self.head.weight, day.flatten(0, 1).T, beta=0.5, alpha=0.5)
         head = head.view(-1, *day.shape[:2])
-        (offset, fading, skew, spread, median), weights, gaps = head.split([5, self.sizes.guesses, len(LEVELS) - 1])
+        config, ends = self.config, [5, 5 + self.sizes.guesses, 4 + self.sizes.guesses + len(LEVELS)]
+        (offset, fading, skew, spread, median), weights, gaps, blending = head.tensor_split(ends)
 
         # The level is weighed twice: once for the whole horizon, and once for an effect that fades along it.
         weighed = self.level_weights(summary).unflatten(1, (2, -1)) * inputs.levels[:, None] / 4
         passing, lasting = weighed.sum(-1).split(1, 1)
         level = lasting + passing * (fading + 4 * inputs.nearness - 1).sigmoid()
+        if config.bounded:
+            lowest, highest = inputs.level_range.split(1, 1)
+            level = level.clamp(lowest - config.level_margin, highest + config.level_margin)
+            offset = _within(
+                offset, config.ordinary_effect + (config.planned_effect - config.ordinary_effect) * inputs.planned
+            )
+            weights = self.starting_weights[:, None, None] + _within(weights, 1.5)
+            skew, spread = _within(skew, 0.7), _within(spread, 2.5)
         centre = (offset + level + (weights * inputs.guesses.transpose(0, 1)).sum(0)).clamp(-8, 4).exp()
+        mean, doubt = centre * skew.clamp(-4, 4).exp(), centre.new_zeros(())
+        if config.has("baseline"):
+            share = (config.baseline_odds + inputs.odds + _within(2 * blending[0], 6)).sigmoid()
+            baseline = inputs.baseline * _within(blending[1], 0.3).exp()
+            doubt = share * (1 - share) * (centre - baseline).square() * inputs.price_effect.square() / 4
+            centre, mean = centre.lerp(baseline, share), mean.lerp(baseline, share)
+        centre, mean = centre * inputs.price_effect, mean * inputs.price_effect
+
         unit, noise = inputs.unit[:, None], inputs.noise[:, None].clamp(max=0.6)
-        deviation = ((noise * centre) ** 2 + unit * (centre + unit / 8) / 2).sqrt() * spread.clamp(-4, 4).exp()
+        variance = (noise * centre) ** 2 + unit * (centre + unit / 8) / 2 + doubt
+        deviation = variance.clamp(min=1e-12).sqrt() * spread.clamp(-4, 4).exp()
         rungs = torch.tensordot(self.ladder.T, functional.softplus(gaps + math.log(math.e - 1)), 1)
         quantiles = torch.addcmul(centre + deviation * median, deviation, rungs)
-        return Outputs(centre * skew.clamp(-4, 4).exp(), quantiles.permute(1, 2, 0))
+        if config.has("baseline") and config.has("surges"):
+            surge = centre + inputs.surge[:, None] * (2 * centre).clamp(max=1)
+            quantiles[-1] += (surge - quantiles[-1]).relu() * (blending[2] + 2).sigmoid()
+        return Outputs(mean, quantiles.permute(1, 2, 0))
 
     def _decode(self, summary: Tensor, inputs: Inputs) -> Tensor:
         """(series, steps, width)"""
@@ -123,13 +148,19 @@ class HybridNetwork(nn.Module):
 
     def _summarise(self, inputs: Inputs) -> Tensor:
         """(series, 2 * width)"""
-        newest = functional.dropout(torch.cat(self.tcn.newest(inputs.past), 1), TCN_DROPOUT, self.training)
+        newest = functional.dropout(torch.cat(self.tcn.newest(inputs.past), 1), self.config.tcn_dropout, self.training)
         codes = inputs.attributes
         if self.training:  # so that a series with a new attribute value is nothing new to the network
-            codes = codes * (torch.rand(codes.shape, device=codes.device) > ATTRIBUTE_DROPOUT)
+            codes = codes * (torch.rand(codes.shape, device=codes.device) > self.config.attribute_dropout)
         described = torch.cat([newest, inputs.static, inputs.levels, 3 * self.attributes(codes).sum(1)], 1)
         summary = functional.silu(self.summary(described))
-        return summary + functional.silu(self.deeper(functional.dropout(summary, SUMMARY_DROPOUT, self.training)))
+        return summary + functional.silu(
+            self.deeper(functional.dropout(summary, self.config.summary_dropout, self.training))
+        )
+
+
+def _within(values: Tensor, bound: Tensor | float) -> Tensor:
+    return (values / bound).tanh() * bound
 
 
 def has_bfloat16(device: torch.device) -> bool:

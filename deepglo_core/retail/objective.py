@@ -13,11 +13,11 @@ LARGEST_SURPRISE = 50
 """For the mean, no day counts as more than this many times the level: one freak day would swamp a batch."""
 
 
-def hybrid_loss(outputs: Outputs, examples: Examples) -> Tensor:
+def hybrid_loss(outputs: Outputs, examples: Examples, mean_weight: float) -> Tensor:
     actual, unit = demand(outputs, examples), examples.inputs.unit[:, None]
     quantiles = pinball(outputs.quantiles, actual, actual.new_tensor(LEVELS), unit).mean(-1)
-    mean = poisson(outputs.mean, actual.minimum(LARGEST_SURPRISE * (1 + unit)))
-    return masked_mean(quantiles + 0.3 * mean, examples.weight)
+    mean = poisson(outputs.mean, actual.minimum(LARGEST_SURPRISE * (1 + unit + examples.inputs.baseline)))
+    return masked_mean(quantiles + mean_weight * mean, examples.weight)
 
 
 @torch.no_grad()

@@ -8,8 +8,6 @@ from torch import Tensor, nn
 from deepglo_core.parts.losses import require_finite
 from deepglo_core.retail.network import HybridNetwork
 
-WEIGHT_DECAY, MOMENTUM, AVERAGED_SHARE = 0.5, 0.93, 0.12
-
 
 class Learner:
     """Muon for the hidden layers and AdamW for the rest. What forecasts is a running average of the weights."""
@@ -19,9 +17,10 @@ class Learner:
         self.averaged = copy.deepcopy(network).eval().requires_grad_(False)
         self.momenta = {weight: torch.zeros_like(weight) for weight in network.hidden_weights()}
         others = [parameter for parameter in network.parameters() if parameter not in self.momenta]
-        self.adam = torch.optim.AdamW(others, betas=(0.9, 0.98), weight_decay=WEIGHT_DECAY, fused=True)
+        self.adam = torch.optim.AdamW(others, betas=(0.9, 0.98), weight_decay=network.config.weight_decay, fused=True)
 
     def step(self, loss: Tensor, rate: float) -> None:
+        config = self.network.config
         require_finite(loss, "the hybrid")
         self.network.zero_grad()
         loss.backward()
@@ -32,10 +31,12 @@ class Learner:
         with torch.no_grad():
             for weight, momentum in self.momenta.items():
                 assert weight.grad is not None
-                direction = _orthogonal(weight.grad.lerp(momentum.lerp_(weight.grad, 1 - MOMENTUM), MOMENTUM))
-                weight.mul_(1 - rate * WEIGHT_DECAY).sub_(direction, alpha=0.3 * rate * max(weight.shape) ** 0.5)
+                direction = _orthogonal(
+                    weight.grad.lerp(momentum.lerp_(weight.grad, 1 - config.momentum), config.momentum)
+                )
+                weight.mul_(1 - rate * config.weight_decay).sub_(direction, alpha=0.3 * rate * max(weight.shape) ** 0.5)
             for average, weight in zip(self.averaged.parameters(), self.network.parameters(), strict=True):
-                average.lerp_(weight, 1 / (1 + self.steps * AVERAGED_SHARE))
+                average.lerp_(weight, 1 / (1 + self.steps * config.averaged_share))
 
 
 def _orthogonal(matrix: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from deepglo_core.parts.losses import masked_mean, pinball
 from deepglo_core.planning.lead_time import running_quantiles
-from deepglo_core.retail.features import Inputs
+from deepglo_core.retail.inputs import Inputs
 
 WIDTH, BATCH, LEARNING_RATE = 32, 384, 1e-2
 SCORED = (0.05, 0.2, 0.4, 0.6, 0.8, 0.9, 0.99)

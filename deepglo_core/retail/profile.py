@@ -10,10 +10,7 @@ from torch import Tensor
 from deepglo_core.data.panel import Panel
 from deepglo_core.parts.windows import weighted_mean
 from deepglo_core.retail.series import Series
-from deepglo_core.retail.siblings import choose_groupings
-
-SERIES_PER_VALUE = 20
-"""An attribute gets an embedding if its values have this many series each on average. Fewer would be memorised."""
+from deepglo_core.retail.siblings import sibling_groupings
 
 
 class Profile(BaseModel, frozen=True):
@@ -34,8 +31,12 @@ class Profile(BaseModel, frozen=True):
         return cls(
             typical=float(means[means > 0].median().nan_to_num(1.0)),
             unit=unit,
-            groupings=choose_groupings(panel.series, series, unit),
-            attributes={column: v for column, v in values.items() if 1 < len(v) <= len(panel) / SERIES_PER_VALUE},
+            groupings=sibling_groupings(panel.series, series, unit),
+            attributes={
+                column: v
+                for column, v in values.items()
+                if 1 < len(v) <= len(panel) / series.schema.config.series_per_value
+            },
         )
 
     def attribute_codes(self, table: pd.DataFrame) -> Tensor:

@@ -9,21 +9,24 @@ from deepglo_core.data.history import History
 from deepglo_core.data.panel import Panel
 from deepglo_core.errors import ModelError
 from deepglo_core.forecaster import Forecaster, Runtime, Stored
-from deepglo_core.parts.calendar import calendar_features
+from deepglo_core.parts.calendar import DAY, calendar_features
 from deepglo_core.parts.randomness import seeded
 from deepglo_core.parts.rolling import add_up
 from deepglo_core.parts.sampling import sample_panel
-from deepglo_core.parts.schema import Schema
 from deepglo_core.retail.examples import Sampler
 from deepglo_core.retail.factorisation import fit_factors
 from deepglo_core.retail.factors import Factors
-from deepglo_core.retail.features import Features
+from deepglo_core.retail.groups import EVERYONE, GroupTable
 from deepglo_core.retail.hybrid import Hybrid
+from deepglo_core.retail.patterns import learn_patterns
+from deepglo_core.retail.plan_effects import fit_plan_effects
 from deepglo_core.retail.profile import Profile
 from deepglo_core.retail.rehearsal import rehearse
-from deepglo_core.retail.series import PLAN_MARGIN, Sales, Series, in_blocks
+from deepglo_core.retail.series import Sales, Series, in_blocks
 from deepglo_core.retail.siblings import GroupSums
+from deepglo_core.retail.spec import PLAN_MARGIN, RetailSchema
 from deepglo_core.retail.training import train_hybrid
+from deepglo_core.retail.window import Context
 from deepglo_core.settings import ModelSettings
 
 RETAIL_MODELS = ("deepglo", "local", "global")
@@ -34,33 +37,37 @@ def fit_retail(
 ) -> Forecaster:
     if name == "global" and factors:
         return factors
-    panel = sample_panel(history, horizon + PLAN_MARGIN, runtime)
-    schema = Schema.of(panel)
-    series = Series.of(panel, schema)
+    config = settings.retail().for_step(history.step / DAY)
+    panel = sample_panel(history, horizon + max(PLAN_MARGIN, config.run_up), runtime)
+    series = Series.of(panel, RetailSchema.configured(panel, config))
+    effects = fit_plan_effects(panel.series, series)
+    if (price := series.schema.price_column) is not None:
+        elasticity = min(0.0, float(effects.values[EVERYONE][0, price]) / series.schema.price_unit)
+        series = replace(series, schema=series.schema.model_copy(update={"elasticity": elasticity}))
     if name == "local":
-        return _fit_hybrid(history, panel, series, schema, horizon, settings, runtime, None)
+        return _fit_hybrid(history, panel, series, effects, horizon, settings.seed, runtime, None)
     if factors is None:
         runtime.progress("TCN-MF", 0, 1)
-        factors = fit_factors(panel, series, schema, horizon, settings)
+        factors = fit_factors(panel, series, series.schema, horizon, settings.seed)
         runtime.progress("TCN-MF", 1, 1)
     if name == "global":
         return factors
     if not isinstance(factors, Factors) or (factors.trained_through, factors.horizon) != (panel.as_of, horizon):
         raise ModelError("The hybrid needs the retail recipe's TCN-MF, trained on the same days for the same horizon.")
-    return _fit_hybrid(history, panel, series, schema, horizon, settings, runtime, factors)
+    return _fit_hybrid(history, panel, series, effects, horizon, settings.seed, runtime, factors)
 
 
 def _fit_hybrid(
     history: History,
     panel: Panel,
     series: Series,
-    schema: Schema,
+    plan_effects: GroupTable,
     horizon: int,
-    settings: ModelSettings,
+    seed: int,
     runtime: Runtime,
     factors: Factors | None,
 ) -> Hybrid:
-    profile = Profile.of(panel, series)
+    schema, profile = series.schema, Profile.of(panel, series)
     if len(panel) == history.series_count:
         groups = GroupSums.of(panel.series, [series], profile.groupings, profile.unit, panel.history)
     else:
@@ -68,20 +75,26 @@ def _fit_hybrid(
     siblings = groups.signals().of(panel.series, runtime.device)
     attributes = profile.attribute_codes(panel.series).to(runtime.device)
     calendar = calendar_features(panel.dates, schema.step, schema.history).to(runtime.device)
-    features = Features(series.to(runtime.device), siblings, attributes, schema, profile, horizon, calendar)
-    with seeded(settings.seed):
-        sampler = Sampler(features, factors)
-        ensemble, curves = train_hybrid(sampler, settings, runtime.progress)
+    patterns, seasons = learn_patterns(panel, series, plan_effects, horizon, runtime.device)
+    series = series.to(runtime.device)
+    effects = patterns.effects(panel.series, series)
+    with seeded(seed):
+        sampler = Sampler(Context(series, siblings, profile, horizon, attributes, calendar, effects, seasons), factors)
+        ensemble, curves = train_hybrid(sampler, runtime.progress)
         persistence, shared_errors = rehearse(sampler, ensemble, panel.series, budget=curves["training"][-1][0])
     factors = factors and replace(factors, training_basis=None, training_forecasts=None)
-    return Hybrid(schema, profile, horizon, history.as_of, factors, ensemble.cpu(), persistence, shared_errors, curves)
+    return Hybrid(
+        schema, profile, horizon, history.as_of, factors, patterns, ensemble.cpu(), persistence, shared_errors, curves
+    )
 
 
 def restore_retail(name: str, stored: Stored) -> Forecaster:
     return Factors.restore(stored) if name == "global" else Hybrid.restore(stored)
 
 
-def _group_sums(history: History, schema: Schema, profile: Profile, sample: pd.DataFrame, partition: int) -> GroupSums:
+def _group_sums(
+    history: History, schema: RetailSchema, profile: Profile, sample: pd.DataFrame, partition: int
+) -> GroupSums:
     panel = history.read(partition, schema.history, 0)
     blocks = (Sales.of(part, schema) for _, part in in_blocks(panel))
     return GroupSums.of(panel.series, blocks, profile.groupings, profile.unit, schema.history).only_for(sample)

@@ -15,21 +15,19 @@ from deepglo_core.retail.series import BLOCK
 from deepglo_core.retail.shocks import EARLY_SHARE
 
 ORIGINS, SERIES, STEPS = 32, 2048, 200
-UNSEEN = 1.25
-"""How much more a group's shared error is on days to come than on days that the networks have learnt from."""
 
 
 def rehearse(
     sampler: Sampler, ensemble: Ensemble, table: pd.DataFrame, budget: int
 ) -> tuple[Persistence, SharedErrors]:
     """`table` holds the sampler's series, and `budget` is the networks' training steps, which bounds the effort."""
-    series = sampler.features.series
-    last = max(series.history - sampler.features.horizon // 2, series.history * 3 // 4)
+    series = sampler.context.series
+    last = max(series.history - sampler.context.horizon // 2, series.history * 3 // 4)
     count = max(2, min(ORIGINS, budget // 10))
     origins = (
         torch.linspace(EARLY_SHARE * series.history, last, count).long().clamp(max=series.history - 1).clamp(min=1)
     )
-    size = (series.sales.mean(1) / sampler.features.profile.typical + 0.05).sqrt().cpu()
+    size = (series.sales.mean(1) / sampler.context.profile.typical + 0.05).sqrt().cpu()
     rows = torch.multinomial(size, min(SERIES, len(size))).sort().values
     blocks = rows.to(series.sales.device).split(BLOCK)
     parts = [_outcomes(sampler, ensemble, origin, block) for origin in origins.unique().tolist() for block in blocks]
@@ -39,7 +37,9 @@ def rehearse(
     def in_units(values: Tensor) -> Tensor:
         return torch.unflatten(values * scale, 0, (-1, len(rows))).transpose(0, 1).cpu()
 
-    shared = measure_shared_errors(table.iloc[rows.numpy()], in_units(mean), in_units(UNSEEN * (actual - mean)))
+    shared = measure_shared_errors(
+        table.iloc[rows.numpy()], in_units(mean), in_units(series.schema.config.unseen_error * (actual - mean))
+    )
     return persistence.cpu(), shared
 
 

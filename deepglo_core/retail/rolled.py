@@ -17,11 +17,7 @@ def rolled_state(rolled: Forecaster) -> Stored | None:
     """None for the other models, which read little or nothing to roll."""
     if not isinstance(rolled, Hybrid) or rolled.rolled_to is None or rolled.signals is None:
         return None
-    names, values = rolled.signals.names, rolled.signals.values
-    state = Stored(
-        {"as_of": rolled.rolled_to.isoformat(), "groups": {column: names[column].tolist() for column in names}},
-        {f"signals.{place}": values[column] for place, column in enumerate(names)},
-    )
+    state = Stored({"as_of": rolled.rolled_to.isoformat()}, {}).holding("signals", rolled.signals.stored())
     view = rolled.factors and rolled.factors.view
     return state.holding("view", Stored({}, asdict(view))) if view else state
 
@@ -29,11 +25,8 @@ def rolled_state(rolled: Forecaster) -> Stored | None:
 def with_rolled_state(forecaster: Forecaster, state: Stored) -> Forecaster:
     """The forecaster as `roll` left it when `state` was taken from it."""
     assert isinstance(forecaster, Hybrid)
-    as_of, groups, factors = pd.Timestamp(state.values["as_of"]), state.values["groups"], forecaster.factors
-    signals = GroupSignals(
-        {column: pd.Index(names, dtype=str) for column, names in groups.items()},
-        {column: state.tensors[f"signals.{place}"] for place, column in enumerate(groups)},
-    )
+    as_of, factors = pd.Timestamp(state.values["as_of"]), forecaster.factors
+    signals = GroupSignals.restore(state.part("signals"))
     if factors:
         factors = replace(factors, rolled_to=as_of, view=BasisView(**state.part("view").tensors))
     return replace(forecaster, rolled_to=as_of, signals=signals, factors=factors)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,32 +13,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from deepglo_core.data.panel import Panel
-from deepglo_core.parts.calendar import DAY, season_length
-from deepglo_core.parts.schema import Schema
+from deepglo_core.data.panel import Floats, Panel
+from deepglo_core.parts.schema import log_price
 from deepglo_core.parts.windows import trailing_count, trailing_sum
+from deepglo_core.retail.spec import RetailSchema
 from deepglo_core.retail.stockouts import lifted
 
 BLOCK = 1024
 """Series are worked on this many at a time, so that their tensors stay in the processor's cache."""
-MAX_RATIO = 8.0
-"""No day counts for more than this many times its series' level in anything that series share."""
-PLAN_MARGIN = 3
-"""A day's demand depends on the plan for this many days on either side: people stock up before a closure."""
-
-
-def level_days(schema: Schema) -> int:
-    return 56 if schema.step >= DAY else max(56, season_length(schema.step))
-
-
-def lifting_days(schema: Schema) -> int:
-    """How many earlier days a day's `Sales.sales` depends on."""
-    return level_days(schema) if schema.stockouts else 0
-
-
-def warm_up_days(schema: Schema) -> int:
-    """How many earlier days a day's values in `Levelled` depend on."""
-    return level_days(schema) + lifting_days(schema)
 
 
 def in_blocks(panel: Panel) -> Iterator[tuple[slice, Panel]]:
@@ -58,18 +40,20 @@ class Levelled:
     """1 where `ratio` means something: seen, and not in the series' first week of sales."""
 
     @classmethod
-    def of(cls, sales: Tensor, seen: Tensor, width: int) -> Levelled:
+    def of(cls, sales: Tensor, seen: Tensor, schema: RetailSchema) -> Levelled:
+        width, week = schema.level_window, schema.config.week
         level = trailing_sum(sales, width).div_(trailing_count(seen, width).clamp_(min=1))
-        sold_earlier = functional.pad(trailing_count(sales[:, :-7].sign(), width - 7).sign_(), (7, 0))
+        sold_earlier = functional.pad(trailing_count(sales[:, :-week].sign(), max(1, width - week)).sign_(), (week, 0))
         established = sold_earlier[:, -seen.shape[1] :].mul_(seen)
-        return cls(level, (sales / level.clamp(min=1e-30)).clamp_(max=MAX_RATIO).sub_(1).mul_(established), established)
+        ratio = (sales / level.clamp(min=1e-30)).clamp_(max=schema.config.max_ratio).sub_(1)
+        return cls(level, ratio.mul_(established), established)
 
 
 @dataclass(frozen=True)
 class Sales:
     """Tensors are (series, history). A masked cell is 0, never NaN."""
 
-    level_days: int
+    schema: RetailSchema
     sold: Tensor
     """Units, as recorded."""
     seen: Tensor
@@ -78,18 +62,20 @@ class Sales:
     """The share of the day without stock. Above 0, `sold` is only a lower bound."""
     sales: Tensor
     """`sold`, raised on those days to an estimate of demand."""
+    prices: Floats | None
+    """As the panel has them, if they act through an elasticity."""
 
     @classmethod
-    def of(cls, panel: Panel, schema: Schema) -> Sales:
-        width = level_days(schema)
+    def of(cls, panel: Panel, schema: RetailSchema) -> Sales:
+        prices = None if schema.price_column is None else panel.numbers[str(schema.price)][:, : panel.history]
         seen = torch.from_numpy(panel.observed.astype(np.float32))
         sold = torch.tensor(panel.demand).nan_to_num_(0, 0, 0).mul_(seen)
         if panel.stockout is None:
-            return Sales(width, sold, seen, torch.zeros(()).expand(seen.shape), sold)
+            return Sales(schema, sold, seen, torch.zeros(()).expand(seen.shape), sold, prices)
         out = torch.tensor(panel.stockout).nan_to_num_()
         seen *= (out < 1) | (sold > 0)  # A lower bound of 0 on a whole day says nothing.
         out *= seen
-        return Sales(width, sold, seen, out, lifted(sold, seen, out, width))
+        return Sales(schema, sold, seen, out, lifted(sold, seen, out, schema.level_window), prices)
 
     def __len__(self) -> int:
         return len(self.sold)
@@ -100,7 +86,13 @@ class Sales:
 
     @cached_property
     def levelled(self) -> Levelled:
-        return Levelled.of(self.sales, self.seen, self.level_days)
+        """With the panel's price effect taken out of the ratios, so that what series share is free of it."""
+        if self.prices is None or not self.schema.elasticity:
+            return Levelled.of(self.sales, self.seen, self.schema)
+        logs = torch.from_numpy(log_price(self.prices)).to(self.sales.device)
+        effect = (logs - logs[:, -1:]).mul_(self.schema.elasticity).nan_to_num_().clamp_(-20, 20).exp_()
+        levelled = Levelled.of(self.sales / effect, self.seen, self.schema)
+        return replace(levelled, level=levelled.level.mul_(effect))
 
 
 @dataclass(frozen=True)
@@ -118,7 +110,7 @@ class Series(Sales):
     """(series, text columns, days)"""
 
     @classmethod
-    def of(cls, panel: Panel, schema: Schema) -> Series:
+    def of(cls, panel: Panel, schema: RetailSchema) -> Series:
         labels = schema.label_codes(panel)
         return cls(
             **vars(Sales.of(panel, schema)),

@@ -7,12 +7,11 @@ from functools import reduce
 from operator import add
 
 from deepglo_core.data.history import History
-from deepglo_core.parts.schema import Schema
 from deepglo_core.retail.factors import Factors, FactorSums
 from deepglo_core.retail.profile import Profile
-from deepglo_core.retail.series import Sales, in_blocks, warm_up_days
+from deepglo_core.retail.series import Sales, in_blocks
 from deepglo_core.retail.siblings import GroupSums
-from deepglo_core.retail.window import LOOKBACK
+from deepglo_core.retail.spec import RetailSchema
 
 
 @dataclass(frozen=True)
@@ -22,13 +21,14 @@ class SharedSums:
 
     @classmethod
     def of(
-        cls, history: History, schema: Schema, profile: Profile, factors: Factors | None, partition: int
+        cls, history: History, schema: RetailSchema, profile: Profile, factors: Factors | None, partition: int
     ) -> SharedSums:
+        lookback = schema.config.lookback
         days, ahead = (factors.days_to_roll(history), factors.days_ahead) if factors else (0, 1)
-        panel = history.read(partition, max(days, LOOKBACK) + warm_up_days(schema), ahead)
+        panel = history.read(partition, max(days, lookback) + schema.warm_up, ahead)
         schema.require_fit(panel)
         blocks = [(block, part, Sales.of(part, schema)) for block, part in in_blocks(panel)]
-        groups = GroupSums.of(panel.series, (sales for *_, sales in blocks), profile.groupings, profile.unit, LOOKBACK)
+        groups = GroupSums.of(panel.series, (sales for *_, sales in blocks), profile.groupings, profile.unit, lookback)
         if not factors:
             return cls(groups, None)
         places = factors.reference.places(panel)

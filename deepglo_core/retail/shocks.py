@@ -8,8 +8,8 @@ each example's shock for another date's leaves nothing to memorise, and keeps th
 import torch
 from torch import Tensor
 
-from deepglo_core.retail.features import Inputs
-from deepglo_core.retail.series import MAX_RATIO
+from deepglo_core.retail.config import RetailConfig
+from deepglo_core.retail.inputs import Inputs
 
 EARLY_SHARE = 0.4
 """No shock is borrowed from this share of the origins, at which T_X had seen little."""
@@ -17,12 +17,14 @@ LIMIT = 4
 """In median absolute deviations. A first Christmas says little about next week."""
 
 
-def shared_shock(inputs: Inputs, actual: Tensor, counted: Tensor) -> Tensor:
+def shared_shock(inputs: Inputs, actual: Tensor, counted: Tensor, config: RetailConfig) -> Tensor:
     """(steps,), for examples of one origin: the log of their sales over the global forecast. NaN if few can tell."""
     # Without the unit's share of the variance, one sale of a dormant item would pass for a shock.
-    weight = counted * (inputs.observed[:, None] >= 7) / (inputs.noise[:, None] ** 2 + inputs.unit[:, None] + 0.02)
+    weight = (
+        counted * (inputs.observed[:, None] >= config.week) / (inputs.noise[:, None] ** 2 + inputs.unit[:, None] + 0.02)
+    )
     expected = (inputs.shared * weight).sum(0) + 1e-6
-    miss = (actual.minimum(MAX_RATIO * (inputs.shared + inputs.unit[:, None])) - inputs.shared) * weight
+    miss = (actual.minimum(config.max_ratio * (inputs.shared + inputs.unit[:, None])) - inputs.shared) * weight
     shock, chance = miss.sum(0) / expected, miss.square().sum(0) / expected**2
     shock = (shock * shock**2 / (shock**2 + chance + 1e-9)).clamp(-0.8, 3).log1p()
     return shock.where((weight > 0).sum(0) > len(weight) // 8, torch.nan)

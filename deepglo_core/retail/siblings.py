@@ -10,11 +10,8 @@ import torch
 from torch import Tensor
 
 from deepglo_core.parts.windows import last_steps, trailing_sum
+from deepglo_core.retail.groups import EVERYONE, GroupTable, choose_groupings, group_names
 from deepglo_core.retail.series import Sales
-
-MAX_GROUPINGS, CHOOSING_DAYS = 2, 182
-EVERYONE = ""
-"""The grouping that holds the whole panel. No column can have this name."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +28,7 @@ class GroupSums:
         """Over the last `days` days. `blocks` hold the series of `table`, in its order."""
         codes, names, sums, first = {}, {}, {}, 0
         for grouping in groupings:
-            codes[grouping], names[grouping] = pd.factorize(_column(table, grouping), sort=True)
+            codes[grouping], names[grouping] = pd.factorize(group_names(table, grouping), sort=True)
             sums[grouping] = torch.zeros(len(names[grouping]), 4, days)
         for sales in blocks:
             shares = contributions(sales, unit, days)
@@ -57,7 +54,7 @@ class GroupSums:
 
     def only_for(self, table: pd.DataFrame) -> GroupSums:
         """The groups that some series of `table` is in."""
-        kept = {grouping: names.isin(_column(table, grouping)) for grouping, names in self.names.items()}
+        kept = {grouping: names.isin(group_names(table, grouping)) for grouping, names in self.names.items()}
         return GroupSums(
             {grouping: self.names[grouping][rows] for grouping, rows in kept.items()},
             {grouping: self.sums[grouping][torch.from_numpy(rows)] for grouping, rows in kept.items()},
@@ -71,18 +68,13 @@ class GroupSums:
         return GroupSignals(self.names, {grouping: means(sums) for grouping, sums in self.sums.items()})
 
 
-@dataclass(frozen=True)
-class GroupSignals:
+class GroupSignals(GroupTable):
     """For each grouping, (groups, 3, days): the mean ratio to the level, the mean log level or NaN, and its count."""
-
-    names: dict[str, pd.Index]
-    values: dict[str, Tensor]
 
     def of(self, table: pd.DataFrame, device: str) -> Siblings:
         """For the series in `table`. One whose group is unknown has no siblings there."""
         blocks, groups, offset = [], [], 1
-        for grouping, names in self.names.items():
-            places = torch.tensor(names.get_indexer(_column(table, grouping)))
+        for grouping, places in self.places(table).items():
             used, places_in_used = places.clamp(min=0).unique(return_inverse=True)
             groups.append((places_in_used + offset).where(places >= 0, 0))
             blocks.append(self.values[grouping][used])
@@ -99,32 +91,15 @@ class Siblings:
     """(series, groupings)"""
 
 
-def choose_groupings(table: pd.DataFrame, series: Sales, unit: float) -> tuple[str, ...]:
+def sibling_groupings(table: pd.DataFrame, series: Sales, unit: float) -> tuple[str, ...]:
     """The keys or attributes whose siblings best explain a series' good and bad weeks, then the whole panel."""
-    weight = _reliability(series.levelled.established, series.levelled.level, unit)[:, -CHOOSING_DAYS:]
-    weekly_weight = trailing_sum(weight, 7)[:, ::7]
-    left = trailing_sum(weight * series.levelled.ratio[:, -CHOOSING_DAYS:], 7)[:, ::7] / weekly_weight.clamp(min=1e-6)
-
-    def others(grouping: str) -> Tensor:
-        codes = torch.tensor(pd.factorize(_column(table, grouping))[0])
-        own = torch.stack([left * weekly_weight, weekly_weight], 1)
-        rest = own.new_zeros(len(own), *own.shape[1:]).index_add(0, codes, own)[codes] - own
-        return rest[:, 0] / (rest[:, 1] + 7)
-
-    def explained(signal: Tensor) -> Tensor:
-        slope = (weekly_weight * signal * left).sum() / (weekly_weight * signal**2).sum().clamp(min=1e-9)
-        return signal * slope.clamp(min=0)
-
-    left = left - explained(others(EVERYONE))
-    candidates = [column for column in sorted(table.columns) if 1 < table[column].nunique() <= len(table) / 2]
-    chosen: list[str] = []
-    while candidates and len(chosen) < MAX_GROUPINGS:
-        parts = {column: explained(others(column)) for column in candidates}
-        gains = {column: float((weekly_weight * part**2).sum()) for column, part in parts.items()}
-        chosen.append(max(gains, key=gains.__getitem__))
-        candidates.remove(chosen[-1])
-        left = left - parts[chosen[-1]]
-    return (*chosen, EVERYONE)
+    config, levelled = series.schema.config, series.levelled
+    weight = _reliability(levelled.established, levelled.level, unit)[:, -config.grouping_window :]
+    ratios, weights = (
+        trailing_sum(values, config.week)[:, :: config.week] / config.week
+        for values in (weight * levelled.ratio[:, -config.grouping_window :], weight)
+    )
+    return (*choose_groupings(table, ratios / weights.clamp(min=1e-6), weights, [2] * config.groupings), EVERYONE)
 
 
 def contributions(sales: Sales, unit: float, days: int) -> Tensor:
@@ -139,7 +114,3 @@ def contributions(sales: Sales, unit: float, days: int) -> Tensor:
 def _reliability(established: Tensor, level: Tensor, unit: float) -> Tensor:
     """From 0 to 1: a slow seller's ratio is mostly chance."""
     return (established * level).div_(level + (3 * unit + 1e-30))
-
-
-def _column(table: pd.DataFrame, grouping: str) -> pd.Index:
-    return pd.Index([""] * len(table) if grouping == EVERYONE else table[grouping], dtype=str)

@@ -15,57 +15,58 @@ from deepglo_core.retail.examples import Examples, Sampler
 from deepglo_core.retail.network import HybridNetwork, Outputs, Sizes
 from deepglo_core.retail.objective import hybrid_loss
 from deepglo_core.retail.optimiser import Learner
-from deepglo_core.settings import ModelSettings
 
 Curve = list[tuple[int, float]]
 
-WIDTH, LEARNING_RATE, WARM_UP_STEPS = 64, 3e-3, 50
-BEFORE_TAIL = 0.7
-"""The share of the steps taken before the validation tail joins the training days."""
-FEW_DATES = 500
-"""With more dates than this, one date's shock is harder to memorise, and less of it is swapped."""
 CHECKS, PATIENCE, TOLERANCE, TAIL_ORIGINS = 8, 3, 0.01, 28
 
 
 def step_budget(series: int, history: int) -> int:
-    return min(2000, max(400, series * history // 1800))
+    """A few thousand cells would be learnt by heart in the steps that a larger panel needs."""
+    cells = series * history
+    return min(2000, max(400, cells // 1800), max(60, int(3 * cells**0.5)))
 
 
 def tail_days(history: int, horizon: int) -> int:
     return min(max(horizon, 28), history // 6)
 
 
-def train_hybrid(sampler: Sampler, settings: ModelSettings, progress: Progress) -> tuple[Ensemble, dict[str, Curve]]:
-    features = sampler.features
-    history = features.series.history
-    tail_start = history - tail_days(history, features.horizon)
-    tail = sampler.held_out(tail_start, min(TAIL_ORIGINS, settings.steps or TAIL_ORIGINS))
-    sizes = Sizes.of(tail.inputs, features, settings.width or WIDTH)
-    free, tied = (Learner(HybridNetwork(sizes).to(tail.actual.device)) for _ in range(2))
-    budget = settings.steps or step_budget(len(features.series), history)
+def train_hybrid(sampler: Sampler, progress: Progress) -> tuple[Ensemble, dict[str, Curve]]:
+    context, config = sampler.context, sampler.config
+    history = context.series.history
+    tail_start = history - tail_days(history, context.horizon)
+    tail = sampler.held_out(tail_start, min(TAIL_ORIGINS, config.steps or TAIL_ORIGINS))
+    first = torch.zeros(1, dtype=torch.long, device=tail.actual.device)
+    sizes = Sizes.of(sampler.window(tail_start, first, first))
+    free, tied = (Learner(HybridNetwork(sizes, config).to(tail.actual.device)) for _ in range(2))
+    budget = config.steps or step_budget(len(context.series), history)
     losses: list[float] = []
 
-    swap = min(1.0, FEW_DATES / history)
+    swap = min(1.0, config.few_dates / history)
 
     def learn(batch: Examples, pace: float) -> None:
-        rate = (settings.learning_rate or LEARNING_RATE) * pace * min(1, (len(losses) + 1) / WARM_UP_STEPS)
-        loss = hybrid_loss(free.network(batch.inputs), batch)
+        rate = config.learning_rate * pace * min(1, (len(losses) + 1) / config.warm_up_steps)
+        loss = hybrid_loss(free.network(batch.inputs), batch, config.mean_weight)
         free.step(loss, rate)
-        tied.step(hybrid_loss(tied.network(batch.inputs).times((swap * batch.shock).exp()), batch), rate)
+        tied.step(
+            hybrid_loss(tied.network(batch.inputs).times((swap * batch.shock).exp()), batch, config.mean_weight), rate
+        )
         losses.append(loss.item())
         progress("hybrid", len(losses), budget)
 
-    steps = math.ceil(budget * BEFORE_TAIL)
-    interval = max(WARM_UP_STEPS // 2, math.ceil(steps / CHECKS))
+    steps = math.ceil(budget * config.before_tail)
+    interval = max(config.warm_up_steps // 2, math.ceil(steps / CHECKS))
     validation: Curve = []
     for batch in sampler.batches(steps, tail_start):
         learn(batch, 1.0)
         if len(losses) % interval == 0 or len(losses) == steps:
             outputs = _forecast(free.averaged, tail), _forecast(tied.averaged, tail)
-            validation.append((len(losses), float(hybrid_loss(outputs[0].towards(outputs[1], 0.5), tail))))
+            validation.append(
+                (len(losses), float(hybrid_loss(outputs[0].towards(outputs[1], 0.5), tail, config.mean_weight)))
+            )
             if _overfitting([loss for _, loss in validation]):
                 break
-    ensemble = Ensemble(free.averaged, tied.averaged, calibrate(*outputs, tail))
+    ensemble = Ensemble(free.averaged, tied.averaged, calibrate(*outputs, tail, config))
 
     steps = len(losses) * (budget - steps) // steps
     for step, batch in enumerate(sampler.batches(steps, history, favour_from=tail_start)):

@@ -1,0 +1,103 @@
+"""Events that sell for weeks around a date, which most often moves from year to year."""
+
+import datetime as dt
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache, partial
+
+from dateutil.easter import EASTER_ORTHODOX, EASTER_WESTERN, easter
+from dateutil.relativedelta import FR, SU, TH, relativedelta
+
+from deepglo_core.data.public_holidays import holidays_in
+
+ORTHODOX = {"BG", "BY", "CY", "EG", "ET", "GE", "GR", "MD", "ME", "MK", "RO", "RS", "RU", "UA"}
+CHRISTIAN = "Easter|Good Friday|Christmas"
+
+
+@dataclass(frozen=True)
+class Event:
+    name: str
+    run_up: int
+    """In days, as is `aftermath`. Both are whole weeks."""
+    aftermath: int
+    dates: Callable[[str, int], list[dt.date]]
+    """By country and year."""
+    kept_with: str = ""
+    """A pattern. A country keeps the event if it matches one of its public holidays."""
+
+    def is_kept_in(self, country: str) -> bool:
+        """Elsewhere, the sales have to prove it."""
+        return bool(country and _named(self.kept_with, country, 2024))
+
+
+def _from_easter(days: int, country: str, year: int) -> list[dt.date]:
+    return [easter(year, EASTER_ORTHODOX if _code(country) in ORTHODOX else EASTER_WESTERN) + dt.timedelta(days)]
+
+
+def _from_holidays(pattern: str, elsewhere: str, country: str, year: int) -> list[dt.date]:
+    """The first day of each run. A country without the holiday takes another's dates."""
+    days = _named(pattern, country, year) or _named(pattern, elsewhere, year)
+    return [day for day in days if not any(0 < (day - other).days < 30 for other in days)]
+
+
+def _mothers_day(country: str, year: int) -> list[dt.date]:
+    first, code = dt.date(year, 1, 1), _code(country)
+    if code in {"GB", "IE", "NG"}:
+        return _from_easter(-21, "", year)
+    for countries, rule in {
+        "ES PT HU LT": relativedelta(month=5, weekday=SU(1)),
+        "FR SE DZ MA TN DO": relativedelta(month=5, day=31, weekday=SU(-1)),
+        "NO": relativedelta(month=2, weekday=SU(2)),
+        "AR": relativedelta(month=10, weekday=SU(3)),
+        "MX GT SV": relativedelta(month=5, day=10),
+        "PL": relativedelta(month=5, day=26),
+        "AE BH EG IQ JO KW LB OM QA SA": relativedelta(month=3, day=21),
+    }.items():
+        if code in countries.split():
+            day = first + rule
+            return [day + dt.timedelta(7 * (code == "FR" and day == easter(year) + dt.timedelta(49)))]
+    return [first + relativedelta(month=5, weekday=SU(2))]
+
+
+def _black_friday(country: str, year: int) -> list[dt.date]:
+    return [dt.date(year, 11, 1) + relativedelta(weekday=TH(4)) + relativedelta(weekday=FR)]
+
+
+def _holiday(name: str, run_up: int, aftermath: int, pattern: str, elsewhere: str) -> Event:
+    return Event(name, run_up, aftermath, partial(_from_holidays, pattern, elsewhere), pattern)
+
+
+WORLDWIDE = (
+    Event("Easter", 35, 14, partial(_from_easter, 0), CHRISTIAN),
+    Event("Carnival", 14, 7, partial(_from_easter, -47), CHRISTIAN),
+    Event("Ascension and Pentecost", 14, 14, partial(_from_easter, 49), "Ascension|Pentecost|Whit|Corpus Christi"),
+    Event("Black Friday", 14, 7, _black_friday, "."),
+)
+"""Looked for even with no country."""
+EVENTS = (
+    _holiday("Lunar new year", 28, 21, r"^(Chinese|Lunar|Korean) New Year( \(Spring Festival\))?$", "SG"),
+    _holiday("Ramadan", 42, 14, r"^Eid al-Fitr( Holiday)?$", "SA"),
+    _holiday("Eid al-Adha", 14, 7, r"^Eid al-Adha( Holiday)?$", "SA"),
+    _holiday("Mid-autumn festival", 21, 7, r"^(Mid-Autumn Festival|Chuseok)$", "KR"),
+    _holiday("Diwali", 28, 14, r"^(Diwali|Deepavali)$", "IN"),
+    _holiday("Passover", 21, 14, r"^Pesach$", "IL"),
+    *WORLDWIDE,
+    Event("Mother's Day", 14, 7, _mothers_day, "."),
+    Event("Halloween", 28, 7, lambda country, year: [dt.date(year, 10, 31)], "."),
+)
+
+
+@lru_cache(maxsize=1024)
+def _code(country: str) -> str:
+    """The two-letter code, whichever alias was given."""
+    if not country:
+        return ""
+    import holidays
+
+    return str(holidays.country_holidays(country).country)
+
+
+@lru_cache(maxsize=8192)
+def _named(pattern: str, country: str, year: int) -> list[dt.date]:
+    return [day for day, name in holidays_in(country, "", year) if re.search(pattern, name)] if country else []

@@ -1,0 +1,114 @@
+"""When each event falls for each series: those of its country, and those that its own plan marks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from deepglo_core.data.events import EVENTS, WORLDWIDE
+from deepglo_core.data.panel import Flags, Panel
+from deepglo_core.data.public_holidays import HOLIDAY, Calendar
+from deepglo_core.parts.calendar import DAY, YEAR_DAYS
+from deepglo_core.retail.config import RetailConfig
+
+NEVER = -(10**6)
+MOST_A_YEAR, LARGEST_SHARE = 4, 0.15
+"""What a plan marks more often than this, or on a larger share of days, is a promotion and no event."""
+
+PlanEvent = tuple[str, str | None]
+"""A known column and one of its labels. With no label, it is a number that is 0 or blank on most days."""
+
+
+@dataclass(frozen=True)
+class Occurrences:
+    """Where all series are alike, one row stands for all."""
+
+    name: str
+    run_up: int
+    """In steps, as is `aftermath`."""
+    aftermath: int
+    steps: Tensor
+    """(series, occurrences): places among the panel's dates, which may lie outside them. The newest is last."""
+    kept: Tensor
+    """(series,): whether it is known to matter there. If not, the sales have to prove it."""
+
+    def take(self, rows: slice) -> Occurrences:
+        return self if len(self.steps) == 1 else replace(self, steps=self.steps[rows], kept=self.kept[rows])
+
+    def days(self, margin: int = 0) -> Tensor:
+        """(series, occurrences, days): from the run-up through the aftermath, with `margin` more on each side."""
+        return self.steps[..., None] + torch.arange(-self.run_up - margin, self.aftermath + margin)
+
+    def reaching(self, dates: range) -> Occurrences:
+        """Only the occurrences that bear on those dates."""
+        inside = (self.steps + self.aftermath > dates.start) & (self.steps - self.run_up < dates.stop)
+        steps = self.steps.where(inside, NEVER).sort(1).values
+        return replace(self, steps=steps[:, (steps > NEVER).any(0)])
+
+
+def find_occurrences(panel: Panel, plan_events: Sequence[PlanEvent], config: RetailConfig) -> list[Occurrences]:
+    if not config.has("events") or not len(panel):
+        return []
+    found = list(_of_calendar(panel))
+    for column, label in plan_events:
+        starts = _starts(_marked(panel, column, label))
+        places = np.sort(np.where(starts, np.arange(starts.shape[1]), NEVER))[:, -max(1, starts.sum(1).max()) :]
+        name, kept = event_name((column, label)), torch.ones(len(places), dtype=torch.bool)
+        found.append(Occurrences(name, config.run_up, config.aftermath, torch.tensor(places), kept))
+    return found
+
+
+def event_name(event: PlanEvent) -> str:
+    return " = ".join(filter(None, event))
+
+
+def events_in_plan(panel: Panel, labels: dict[str, tuple[str, ...]]) -> list[PlanEvent]:
+    """Of the panel's numbers and of `labels`, those that marked a few short spells a year."""
+    candidates: list[PlanEvent] = [(name, None) for name in sorted(panel.numbers) if name != panel.price]
+    candidates += [(name, label) for name in labels if name != HOLIDAY for label in labels[name]]
+    years, past = max(1, panel.history * (panel.step / DAY) / YEAR_DAYS), panel.take(days=slice(panel.history))
+
+    def is_rare(marked: Flags) -> bool:
+        marked = marked[marked.any(1)]
+        return (
+            bool(len(marked)) and marked.mean() < LARGEST_SHARE and _starts(marked).sum(1).mean() <= MOST_A_YEAR * years
+        )
+
+    return [event for event in candidates if is_rare(_marked(past, *event))]
+
+
+def _marked(panel: Panel, column: str, label: str | None) -> Flags:
+    if label is None:
+        marked = np.nan_to_num(panel.numbers[column]) != 0
+    else:
+        names = panel.labels[column].names
+        marked = panel.labels[column].codes == (names.index(label) + 1 if label in names else -1)
+    return np.asarray(marked[:1] if (marked == marked[:1]).all() else marked)
+
+
+def _starts(marked: Flags) -> Flags:
+    """A spell that is under way on the first date has no known start."""
+    return np.pad(marked[:, 1:] > marked[:, :-1], ((0, 0), (1, 0)))
+
+
+def _of_calendar(panel: Panel) -> Iterator[Occurrences]:
+    codes, countries = pd.factorize((panel.calendar or Calendar()).places(panel.series)["country"])
+    rows = torch.tensor(codes if len(countries) > 1 else [0])
+    years, days = range(panel.dates[0].year, panel.dates[-1].year + 2), panel.step / DAY
+    for event in EVENTS if any(countries) else WORLDWIDE:
+        dates = [
+            [date for year in years for date in event.dates(country, year)] if country or event in WORLDWIDE else []
+            for country in countries
+        ]
+        steps = torch.full((len(countries), max(map(len, dates))), NEVER)
+        for row, own in enumerate(dates):
+            places = np.floor((pd.DatetimeIndex(own) - panel.dates[0]) / panel.step)
+            steps[row, steps.shape[1] - len(own) :] = torch.tensor(np.asarray(places))
+        kept = torch.tensor([event.is_kept_in(country) for country in countries])
+        reach = (max(1, round(length / days)) for length in (event.run_up, event.aftermath))
+        yield Occurrences(event.name, *reach, steps[rows], kept[rows])

@@ -1,0 +1,261 @@
+"""A series' own year and events: its siblings' pattern, and then as much of its own as its years agree on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from deepglo_core.forecaster import Stored
+from deepglo_core.parts.calendar import DAY
+from deepglo_core.parts.windows import in_bins, weighted_mean
+from deepglo_core.retail.groups import EVERYONE, Grouping, GroupTable, choose_groupings
+from deepglo_core.retail.occurrences import Occurrences, PlanEvent
+from deepglo_core.retail.repeats import Repeats
+from deepglo_core.retail.series import Series
+
+YEAR = ""
+"""The name of the yearly pattern, beside those of the events."""
+KEPT_ODDS, UNPROVEN_ODDS = 1.5, -4.0
+"""In logs: that a pattern round an event moves with it, before the sales have had their say."""
+
+
+@dataclass(frozen=True)
+class SeasonalIndex:
+    """Sales as multiples of each series' yearly mean, are `year + events`. Both are (series, dates)."""
+
+    dates: range
+    year: Tensor
+    events: Tensor | None
+    log_mean: Tensor
+    """(series, 1): the yearly mean, in units, less the log of the plan's effect. NaN if there are too few days."""
+
+    @cached_property
+    def total(self) -> Tensor:
+        return self.year if self.events is None else (self.year + self.events).clamp_(min=0)
+
+    def merged(self, device: str) -> SeasonalIndex:
+        """In half the memory."""
+        return SeasonalIndex(self.dates, self.total.to(device), None, self.log_mean.to(device))
+
+
+class Years:
+    """The years before date `end`, laid over each other, with weekdays and the plan taken out of the sales."""
+
+    def __init__(self, series: Series, log_effect: Tensor, end: int, years: int) -> None:
+        self.week, self.step, self.end = series.schema.config.week, series.schema.step / DAY, end
+        self.numbers = _day_numbers(series.dates[0], series.schema.step, end)
+        self.length = int(365 / self.step) // self.week * self.week
+        years = min(years, int(end * self.step / 365) + 1)
+        wanted = self.numbers[-1] + np.arange(self.length) * self.step - 365 * np.arange(years, 0, -1)[:, None]
+        steps = torch.tensor(np.searchsorted(self.numbers, wanted.ravel() - self.step / 2, side="right"))
+        there = torch.tensor(wanted.ravel() > self.numbers[0] - self.step / 2) & (steps < end)
+        self.places = torch.full((end + 1,), -1).index_put_((steps[there],), there.nonzero()[:, 0])
+
+        first = int(steps[0])
+        sales, seen, log_effect = (values[:, first:end].cpu() for values in (series.sales, series.seen, log_effect))
+        # Zeros before the first sale say that the item was not yet on the shelf.
+        seen = sales.cumsum(1).sign_().mul_(seen)
+        usual_effect = weighted_mean(log_effect, seen)
+        rate = (usual_effect - log_effect).clamp_(-4, 4).exp_().mul_(sales)
+        if self.week > 1:
+            weekday = weekday_shape(rate, seen, self.week)[:, torch.arange(first - end, 0) % self.week]
+            rate, seen = rate.div_(weekday), seen.mul_(weekday.clamp_(max=0.5).mul_(2))
+        steps = (steps - first).clamp(max=end - first - 1)
+        rate = rate.index_select(1, steps).view(len(rate), years, -1)
+        self.weights = seen.index_select(1, steps).mul_(there).view_as(rate)
+
+        # Each year is compared with the newest on the days that both have, since it may have only some.
+        newest = weighted_mean(rate[:, -1], self.weights[:, -1])
+        both, pad = self.weights * self.weights[:, -1:], 0.15 * self.length * newest + 1e-30
+        growth = ((rate * both).sum(-1) + pad) / ((rate[:, -1:] * both).sum(-1) + pad)
+        self.values = rate.div_((newest * growth)[..., None] + 1e-30).mul_(newest[..., None] > 0)
+        self.weights *= newest[..., None] > 0
+        enough = self.weights[:, -1].sum(1, keepdim=True) >= 4 * self.week
+        self.log_mean = (newest.log() - usual_effect).where(enough, torch.nan)
+
+    def by_date(self) -> Repeats:
+        return Repeats(self.values - 1, self.weights, self.week, torch.ones(()).expand_as(self.values))
+
+    def round_event(self, event: Occurrences) -> Repeats:
+        """Sales above a line from the fortnight before the run-up to that after the aftermath."""
+        flank = max(1, round(14 / self.step))
+        days = event.days(flank)
+        values, weights = self._at(days)
+        (left, has_left), (right, has_right) = (
+            (weighted_mean(values[..., side], weights[..., side]), weights[..., side].sum(-1, keepdim=True) > 0)
+            for side in (slice(flank), slice(-flank, None))
+        )
+        along = torch.linspace(0, 1, days.shape[-1] - flank)[flank // 2 :][: days.shape[-1] - 2 * flank]
+        level = left.where(has_left, right).lerp(right.where(has_right, left), along)
+        earlier, known = self._at(event.days() - round(365.25 / self.step))
+        values, weights = values[..., flank:-flank] - level, weights[..., flank:-flank] * (has_left | has_right)
+        return Repeats(values, weights, self.week, level, earlier.where(known > 0, torch.nan))
+
+    def take_out(self, event: Occurrences, effect: Tensor) -> None:
+        places = self._places(event.days())
+        effects = (effect[:, None] * (places >= 0)).flatten(1)
+        self.values.view(len(effect), -1).scatter_add_(1, places.clamp(min=0).flatten(1).expand_as(effects), -effects)
+
+    def phases(self, day_numbers: np.ndarray) -> Tensor:
+        """The place of some days in this year."""
+        return _phases(day_numbers - self.numbers[-1], self.step, self.length)
+
+    def _at(self, days: Tensor) -> tuple[Tensor, Tensor]:
+        places = self._places(days)
+        flat, shape = places.clamp(min=0).flatten(1).expand(len(self.values), -1), (-1, *days.shape[1:])
+        values, weights = (cells.flatten(1).gather(1, flat).view(shape) for cells in (self.values, self.weights))
+        return values, weights * (places >= 0)
+
+    def _places(self, days: Tensor) -> Tensor:
+        return self.places[days.where(days >= 0, self.end).clamp(max=self.end)]
+
+
+@dataclass(frozen=True)
+class Seasons:
+    """What groups of series have in common, by `YEAR` or an event's name. A series' groups add up."""
+
+    tables: dict[str, GroupTable]
+    year_start: float
+    """The day number that the yearly pattern starts on."""
+    plan_events: tuple[PlanEvent, ...] = ()
+
+    @classmethod
+    def learn(
+        cls, years: Years, events: Sequence[Occurrences], groupings: dict[str, Grouping], repeat: float
+    ) -> Seasons:
+        weekly, seen = years.by_date().weekly()
+        jumps = weighted_mean(weekly.diff().square().flatten(1), (seen[..., 1:] * seen[..., :-1]).flatten(1))[:, 0]
+        # Part of a year is a poor guide to the yearly mean that its values are multiples of.
+        precision = seen[:, -1].mean(1).square() / (jumps + 0.05)
+        tables = {}
+
+        def pool(name: str, repeats: Repeats, kept: Tensor | None) -> Tensor:
+            total, rows = torch.zeros(()), {}
+            for column, grouping in groupings.items():
+                members = grouping.sums(precision.sign())[:, None]
+                pooled = (repeats.less(total) if rows else repeats).pooled(grouping, precision)
+                rows[column] = pooled.lasting(repeat * members / (members + 3), members / (members + 10))
+                if kept is not None:
+                    rows[column] *= _moves(pooled, grouping.sums(kept.float().expand(len(precision))) > 0)
+                total = total + rows[column][grouping.codes]
+            tables[name] = GroupTable({column: grouping.names for column, grouping in groupings.items()}, rows)
+            return total
+
+        _event_effects(years, events, pool)
+        pool(YEAR, years.by_date(), None)
+        return cls(tables, float(years.numbers[-1]))
+
+    def index(
+        self,
+        series: Series,
+        log_effect: Tensor,
+        table: pd.DataFrame,
+        events: Sequence[Occurrences],
+        end: int,
+        dates: range,
+    ) -> SeasonalIndex:
+        """For `dates`, from the sales before `end`. `table` holds the series' keys and attributes."""
+        config, step = series.schema.config, series.schema.step
+        year, added = torch.ones(len(series), len(dates)), torch.zeros(len(series), len(dates))
+        if end < 4 * config.week or not len(series):
+            return SeasonalIndex(dates, year, added, torch.full((len(series), 1), torch.nan))
+        years = Years(series, log_effect, end, config.years)
+        places = next(iter(self.tables.values())).places(table) if self.tables else {}
+
+        def own(name: str, repeats: Repeats, kept: Tensor | None) -> Tensor:
+            shared = self.tables[name].total(places) if name in self.tables else torch.zeros_like(repeats.values[:, 0])
+            assert kept is not None
+            return shared + repeats.less(shared).lasting(config.own_repeat) * _moves(repeats, kept)
+
+        for event, effect in _event_effects(years, near(events, dates, years.step), own):
+            days = event.reaching(dates).days() - dates.start
+            effects = (effect[:, None] * ((days >= 0) & (days < len(dates)))).flatten(1)
+            added.scatter_add_(1, days.clamp(0, len(dates) - 1).flatten(1).expand_as(effects), effects)
+        log_mean = years.log_mean
+        if config.has("season") and dates.stop * years.step > 365:
+            shared = torch.zeros(len(series), years.length)
+            if YEAR in self.tables:
+                start = years.numbers[-1] - self.year_start
+                phases = _phases(start + np.arange(years.length) * years.step, years.step, years.length)
+                shared = self.tables[YEAR].total(places).index_select(1, phases)
+            # A series with part of a year had the mean of that part.
+            weights = years.weights[:, -1]
+            share = (weighted_mean(1 + shared, weights) + 0.05) / (weighted_mean(years.values[:, -1], weights) + 0.05)
+            share = share.where(log_mean.isfinite(), 1).clamp(0.2, 5)
+            years.values *= share[..., None]
+            weeks = -(-(dates.stop - end) // config.week)
+            pattern = shared + years.by_date().less(shared).lasting(config.own_repeat, weeks=weeks)
+            numbers = _day_numbers(series.dates[0] + dates.start * step, step, len(dates) - 1)
+            year, log_mean = pattern.index_select(1, years.phases(numbers)).add_(1), log_mean - share.log()
+        return SeasonalIndex(dates, year, added, log_mean)
+
+    def stored(self) -> Stored:
+        stored = Stored({"names": list(self.tables), "start": self.year_start, "plan_events": self.plan_events}, {})
+        for place, table in enumerate(self.tables.values()):
+            stored = stored.holding(str(place), table.stored())
+        return stored
+
+    @classmethod
+    def restore(cls, stored: Stored) -> Seasons:
+        values = stored.values
+        tables = {name: GroupTable.restore(stored.part(str(place))) for place, name in enumerate(values["names"])}
+        return cls(tables, values["start"], tuple((column, label) for column, label in values["plan_events"]))
+
+
+def season_groupings(table: pd.DataFrame, years: Years, series_per_value: int) -> dict[str, Grouping]:
+    """The whole panel, then a broad and a narrow grouping whose series have their good weeks together."""
+    weekly, weights = (values.flatten(1) for values in years.by_date().weekly())
+    weights = weights * 0.1 / (weighted_mean(weekly.square(), weights) + 0.1)
+    columns = choose_groupings(table, weekly, weights, [series_per_value, 2])
+    return {column: Grouping.of(table, column) for column in (EVERYONE, *columns)}
+
+
+def near(events: Sequence[Occurrences], dates: range, step_days: float) -> list[Occurrences]:
+    """The events that bear on `dates`, this year or, had they not moved, as they did in an earlier one."""
+    slack = round(42 / step_days)
+    return [event for event in events if event.reaching(range(dates.start - slack, dates.stop + slack)).steps.numel()]
+
+
+def weekday_shape(rate: Tensor, seen: Tensor, week: int) -> Tensor:
+    """(series, week), from the day after the last: each weekday's multiple of the mean."""
+    sales, days = in_bins(rate, week).sum(1), in_bins(seen, week).sum(1)
+    mean = sales.sum(1, keepdim=True) / days.sum(1, keepdim=True).clamp(min=1e-6)
+    # A slow seller's sales come a few at a time, so it takes more of them to show a shape.
+    lump = (rate.square().sum(1, keepdim=True) / sales.sum(1, keepdim=True).clamp(min=1e-30) - mean).clamp(min=0)
+    pad = 0.2 * mean + 3 * lump + 1e-30
+    return (sales + pad) / (days * mean + pad)
+
+
+def _event_effects(
+    years: Years, events: Sequence[Occurrences], estimate: Callable[[str, Repeats, Tensor], Tensor]
+) -> list[tuple[Occurrences, Tensor]]:
+    """Each event's effect (series, days), which is taken out of `years` before the next is judged."""
+    effects = []
+    for event in events:
+        past = event.reaching(range(int((years.places >= 0).int().argmax()), years.end))
+        if past.steps.shape[1] > (not event.kept.any()):
+            effect = estimate(event.name, years.round_event(past), event.kept)
+            years.take_out(past, effect)
+            effects.append((event, effect))
+    return effects
+
+
+def _moves(repeats: Repeats, kept: Tensor) -> Tensor:
+    """(series, 1): the chance that the pattern belongs to the event."""
+    return (repeats.odds_of_moving() + torch.where(kept, KEPT_ODDS, UNPROVEN_ODDS)).sigmoid()[:, None]
+
+
+def _day_numbers(first: pd.Timestamp, step: pd.Timedelta, steps: int) -> np.ndarray:
+    """For `first` and so many dates after it: days counted as if every year had 365."""
+    dates = pd.date_range(first, periods=steps + 1, freq=step)
+    return np.asarray(365 * dates.year + dates.day_of_year - (dates.is_leap_year & (dates.month > 2)), float)
+
+
+def _phases(days: np.ndarray, step: float, length: int) -> Tensor:
+    return torch.tensor(((days + step / 2) % 365 // step).clip(max=length - 1)).long()

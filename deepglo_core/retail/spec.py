@@ -1,0 +1,64 @@
+"""What both stages of the retail recipe are built on: the panel's columns, and the configuration."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from deepglo_core.data.panel import Panel
+from deepglo_core.parts.calendar import DAY, season_length
+from deepglo_core.parts.schema import Schema
+from deepglo_core.retail.config import FORMAT_1, RetailConfig
+
+PLAN_MARGIN = 3
+"""A day's demand depends on the plan for this many days on either side: people stock up before a closure."""
+
+
+class RetailSchema(Schema, frozen=True):
+    config: RetailConfig
+    elasticity: float = 0.0
+    """The whole panel's."""
+
+    @classmethod
+    def configured(cls, panel: Panel, config: RetailConfig) -> RetailSchema:
+        schema = Schema.of(panel)
+        if schema.price and config.has("elasticity"):  # No other series sees a price, so any price can count.
+            unbounded = schema.numbers[schema.price].model_copy(update={"low": -1e3, "high": 1e3})
+            schema = schema.model_copy(update={"numbers": schema.numbers | {schema.price: unbounded}})
+        return cls(**vars(schema), config=config)
+
+    @classmethod
+    def restore(cls, values: dict[str, Any]) -> RetailSchema:
+        return cls.model_validate({"config": FORMAT_1} | values)
+
+    @property
+    def price_column(self) -> int | None:
+        """Its place among the known columns, if price acts through an elasticity. The networks then never see it."""
+        if self.price and self.config.has("elasticity") and self.numbers[self.price].deviation:
+            return list(self.numbers).index(self.price)
+        return None
+
+    @property
+    def price_unit(self) -> float:
+        """One unit of the scaled price column, in logs."""
+        return self.numbers[self.price].deviation if self.price else 1.0
+
+    @property
+    def level_window(self) -> int:
+        window = self.config.level_window
+        return window if self.step >= DAY else max(window, season_length(self.step))
+
+    @property
+    def lifting_window(self) -> int:
+        """How many earlier days a day's `Sales.sales` depends on."""
+        return self.level_window if self.stockouts else 0
+
+    @property
+    def warm_up(self) -> int:
+        """How many earlier days a day's values in `Levelled` depend on."""
+        return self.level_window + self.lifting_window
+
+    @property
+    def long_window(self) -> int:
+        """The longest stretch of history that the network's inputs cover. For weekdays, it is whole seasons."""
+        season, window = season_length(self.step), self.config.loading_window
+        return season * max(8, -(-window // season)) if self.config.has("weekday") else window
