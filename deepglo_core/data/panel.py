@@ -63,6 +63,10 @@ class Panel:
     """(series, days). False where the series is not in the range, be its store open or not. None is always True."""
     calendar: Calendar | None = None
     """Where each series is, which decides its events."""
+    lead: int = 0
+    """The days from the start of a week to the date that labels it."""
+    borrowed: Flags | None = None
+    """(series, history): cells that a link lends from another series, which a sum over series must leave out."""
 
     def __len__(self) -> int:
         return len(self.series)
@@ -98,6 +102,7 @@ class Panel:
             past={name: values[rows, span] for name, values in self.past.items()},
             stockout=None if self.stockout is None else self.stockout[rows, span],
             listed=None if self.listed is None else self.listed[rows, span],
+            borrowed=None if self.borrowed is None else self.borrowed[rows, span],
         )
 
     def until(self, as_of: pd.Timestamp) -> Panel:
@@ -108,6 +113,7 @@ class Panel:
             demand=self.demand[:, :end],
             past={name: values[:, :end] for name, values in self.past.items()},
             stockout=None if self.stockout is None else self.stockout[:, :end],
+            borrowed=None if self.borrowed is None else self.borrowed[:, :end],
         )
 
 
@@ -123,6 +129,7 @@ def stack_panels(panels: Sequence[Panel]) -> Panel:
 
     stockouts = [panel.stockout for panel in panels if panel.stockout is not None]
     listed = [panel.listed for panel in panels if panel.listed is not None]
+    borrowed = [np.zeros(p.demand.shape, bool) if p.borrowed is None else p.borrowed for p in panels]
     stacked = replace(
         first,
         series=pd.concat([panel.series for panel in panels], ignore_index=True),
@@ -133,5 +140,6 @@ def stack_panels(panels: Sequence[Panel]) -> Panel:
         past={name: np.concatenate([panel.past[name] for panel in panels]) for name in first.past},
         stockout=np.concatenate(stockouts) if stockouts else None,
         listed=np.concatenate(listed) if listed else None,
+        borrowed=np.concatenate(borrowed) if any(p.borrowed is not None for p in panels) else None,
     )
     return stacked.take(stacked.series.sort_values(list(first.keys)).index.to_numpy())

@@ -84,11 +84,12 @@ class Schema(BaseModel, frozen=True):
         return len(self.numbers) + len(self.labels)
 
     def require_fit(self, panel: Panel) -> None:
-        """Raise unless the panel has the columns that the model was trained with."""
+        """Raise unless the panel has the columns that the model was trained with. It may have more numbers and
+        attributes, so that delisting an item or giving it a launch date needs no training."""
         for what, trained, given in [
             ("keys", self.keys, panel.keys),
-            ("attributes", self.attributes, sorted(set(panel.series.columns) - set(panel.keys))),
-            ("numeric known columns", self.numbers, sorted(panel.numbers)),
+            ("attributes", self.attributes, sorted(set(panel.series.columns) & set(self.attributes))),
+            ("numeric known columns", self.numbers, sorted(set(panel.numbers) & set(self.numbers))),
             ("text known columns", self.labels, sorted(panel.labels)),
             ("past columns", self.past, sorted(panel.past)),
             ("price column", [self.price], [panel.price]),
