@@ -31,6 +31,8 @@ class Season:
     """(series, lookback)"""
     ahead: Tensor
     """(series, steps)"""
+    vacated: Tensor
+    """(series, steps): what events added on these dates in earlier years only."""
     mean: Tensor
     """(series, 1): the yearly mean, or NaN."""
     year_ago: Tensor
@@ -40,11 +42,13 @@ class Season:
 @dataclass(frozen=True)
 class Baseline:
     forecast: Tensor
-    """(series, steps), as are the next three."""
+    """(series, steps), as are the next four."""
     move: Tensor
     """The log of the season over that of the recent weeks."""
     cycle: Tensor
     """In logs."""
+    vacated: Tensor
+    """In logs: how far going by the date would mislead, since an event has moved."""
     odds: Tensor
     """In logs, from 0: how much more it is to be trusted than on an ordinary day."""
     level: Tensor
@@ -102,11 +106,12 @@ class Baseline:
         level, index = recent(sold, 1.0), recent(in_season, last_week).clamp(min=LOWEST_INDEX)
         ahead = season.ahead.clamp(min=LOWEST_INDEX)
         move, cycle = (ahead / index).log(), cycle.clamp(min=LOWEST_INDEX).log()
+        vacated = ((season.vacated + ahead).clamp(min=LOWEST_INDEX) / ahead).log().clamp(-1, 1)
         # A move away from last week's season matters as much: it keeps a peak from passing for a new level.
-        size = torch.stack([move.abs(), (ahead / last_week).log().abs(), cycle.abs()]).amax(0)
+        size = torch.stack([move.abs(), (ahead / last_week).log().abs(), cycle.abs(), 2 * vacated.abs()]).amax(0)
         odds = FIRM_ODDS * ((size - 0.2) / 0.5).clamp(0, 1).maximum(shift) + (size - 1).clamp(0, 3)
         forecast = _in_season(level, index, ahead, season) * cycle.exp() * effect_ahead
-        return cls(forecast, move, cycle, odds, level, shift, surge)
+        return cls(forecast, move, cycle, vacated, odds, level, shift, surge)
 
 
 def _in_season(level: Tensor, index: Tensor, ahead: Tensor, season: Season) -> Tensor:

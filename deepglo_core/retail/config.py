@@ -10,7 +10,17 @@ FEATURES = (
     *("past_sales", "past_seen", "past_expected", "past_plan", "past_covariates", "past_siblings"),
     *("size", "history_length", "selling_share", "zero_run", "variation", "recent_covariates", "noise", "loadings"),
     *("recent_means", "surprises", "log_means", "sibling_trend", "sibling_level", "baseline_level"),
-    *("weekday", "plan_response", "global_with_plan", "global", "plan_effect", "seasonal_move", "cycle", "plan_change"),
+    *(
+        "weekday",
+        "plan_response",
+        "global_with_plan",
+        "global",
+        "plan_effect",
+        "seasonal_move",
+        "cycle",
+        "vacated",
+        "plan_change",
+    ),
     *("plan", "closures", "calendar", "lead", "baseline"),
     *("season", "events", "level_shift", "elasticity", "surges", "freak_cap"),
 )

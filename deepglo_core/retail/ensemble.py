@@ -39,7 +39,6 @@ class Calibration(nn.Module):
         corrections = kinds(inputs) @ torch.stack([self.tied_share, self.blend, self.width, self.bias], 1)
         tied_share, blend, width, bias = corrections.split(1, 1)
         joined = free.towards(tied, tied_share)
-        blend = blend * (-inputs.odds).exp()  # The global forecast knows no series' own season or new level.
         pull = ((inputs.shared + 0.05) / (joined.mean + 0.05)).nan_to_num(1.0).clamp(0.5, 2) ** blend
         quantiles = joined.quantiles[..., MEDIAN, None].lerp(joined.quantiles, width[..., None])
         return Outputs(joined.mean * bias, quantiles).times(pull)

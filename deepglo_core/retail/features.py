@@ -211,6 +211,12 @@ def cycle(window: Window) -> Tensor | None:
     return window.baseline and window.baseline.cycle.clamp(-1.5, 1.5)[:, None]
 
 
+@feature("daily", weight=-0.3)
+def vacated(window: Window) -> Tensor | None:
+    """The global forecast goes by the date, so it expects last year's Easter again."""
+    return window.baseline and window.baseline.vacated[:, None]
+
+
 @feature("weighed")
 def plan_change(window: Window) -> Tensor:
     """Weighing this, in logs, is estimating a lift."""

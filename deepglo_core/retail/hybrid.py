@@ -114,12 +114,8 @@ class Hybrid:
     def _index(
         self, table: pd.DataFrame, series: Series, effects: Tensor, events: list[Occurrences], origin: int
     ) -> SeasonalIndex:
-        index = self.patterns.index(table, series, effects, events, range(origin, origin + 1), self.horizon)
-        if "season" in self.muted:
-            index = replace(index, year=torch.ones_like(index.year))
-        if "events" in self.muted:
-            index = replace(index, events=torch.zeros_like(index.year))
-        return index.merged(str(series.sales.device))
+        index = self.patterns.index(table, series, effects, events, range(origin, origin + 1), self.horizon, self.muted)
+        return index.to(series.sales.device)
 
     def diagnostics(self) -> Diagnostics:
         shared = self.factors.diagnostics() if self.factors else Diagnostics({})

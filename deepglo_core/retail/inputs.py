@@ -41,7 +41,7 @@ class Inputs:
     odds: Tensor
     """In logs: how much more the baseline is to be trusted than on an ordinary day."""
     shared: Tensor
-    """The global forecast, or NaN."""
+    """The global forecast, or the baseline as far as that is firm. NaN with no global model."""
     labels: Tensor
     """(series, steps, codes). Where a whole block has the same, as with holidays, one row stands for all."""
     scale: Tensor
@@ -60,7 +60,9 @@ class Inputs:
         lookback, baseline, zeros = window.config.lookback, window.baseline, torch.zeros_like(window.price_effect)
         seen, daily = window.seen[:, None, -lookback:], _features(window, "daily")
         means = torch.cat([window.means.log(), window.borrowed], 1)
-        shared = window.global_with_plan * window.level_now * window.price_effect
+        shared = window.global_with_plan * window.level_now
+        if baseline:
+            shared = baseline.forecast.lerp(shared, (-baseline.odds).exp())
         departure = (window.plan - window.usual_known[..., None]).abs().sum(1).amax(1)
         return cls(
             past=last_steps(
@@ -77,7 +79,7 @@ class Inputs:
             price_effect=window.price_effect,
             baseline=baseline.forecast if baseline else zeros,
             odds=baseline.odds if baseline else zeros,
-            shared=shared if window.shape else zeros + torch.nan,
+            shared=shared * window.price_effect if window.shape else zeros + torch.nan,
             labels=_labels(window),
             scale=window.scale[:, 0],
             unit=window.unit[:, 0],

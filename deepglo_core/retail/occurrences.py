@@ -34,11 +34,11 @@ class Occurrences:
     aftermath: int
     steps: Tensor
     """(series, occurrences): places among the panel's dates, which may lie outside them. The newest is last."""
-    kept: Tensor
-    """(series,): whether it is known to matter there. If not, the sales have to prove it."""
+    kept: bool = True
+    """Whether it is known to matter there. If not, the sales have to prove it."""
 
     def take(self, rows: slice) -> Occurrences:
-        return self if len(self.steps) == 1 else replace(self, steps=self.steps[rows], kept=self.kept[rows])
+        return self if len(self.steps) == 1 else replace(self, steps=self.steps[rows])
 
     def days(self, margin: int = 0) -> Tensor:
         """(series, occurrences, days): from the run-up through the aftermath, with `margin` more on each side."""
@@ -48,7 +48,12 @@ class Occurrences:
         """Only the occurrences that bear on those dates."""
         inside = (self.steps + self.aftermath > dates.start) & (self.steps - self.run_up < dates.stop)
         steps = self.steps.where(inside, NEVER).sort(1).values
-        return replace(self, steps=steps[:, (steps > NEVER).any(0)])
+        return replace(self, steps=steps[:, -max(1, int(inside.sum(1).max())) :])
+
+    @property
+    def counts(self) -> Tensor:
+        """(series,)"""
+        return (self.steps > NEVER).sum(1)
 
 
 def find_occurrences(panel: Panel, plan_events: Sequence[PlanEvent], config: RetailConfig) -> list[Occurrences]:
@@ -58,9 +63,20 @@ def find_occurrences(panel: Panel, plan_events: Sequence[PlanEvent], config: Ret
     for column, label in plan_events:
         starts = _starts(_marked(panel, column, label))
         places = np.sort(np.where(starts, np.arange(starts.shape[1]), NEVER))[:, -max(1, starts.sum(1).max()) :]
-        name, kept = event_name((column, label)), torch.ones(len(places), dtype=torch.bool)
-        found.append(Occurrences(name, config.run_up, config.aftermath, torch.tensor(places), kept))
-    return found
+        found.append(Occurrences(event_name((column, label)), config.run_up, config.aftermath, torch.tensor(places)))
+    # Two events that have lately moved alike could each explain the sales, and the first takes them.
+    return sorted(found, key=lambda event: not event.kept)
+
+
+def near(events: Sequence[Occurrences], dates: range, week: int) -> list[Occurrences]:
+    """The events that bear on `dates`, this year or, had they not moved, as they did in an earlier one."""
+    dates = range(dates.start - 6 * week, dates.stop + 6 * week)
+    counts = (event.reaching(dates).counts[:, None] for event in events)
+    return [
+        replace(event, steps=event.steps.where(count > 0, NEVER))
+        for event, count in zip(events, counts, strict=True)
+        if count.any()
+    ]
 
 
 def event_name(event: PlanEvent) -> str:
@@ -107,8 +123,10 @@ def _of_calendar(panel: Panel) -> Iterator[Occurrences]:
         ]
         steps = torch.full((len(countries), max(map(len, dates))), NEVER)
         for row, own in enumerate(dates):
-            places = np.floor((pd.DatetimeIndex(own) - panel.dates[0]) / panel.step)
+            places = np.floor((pd.DatetimeIndex(own) - panel.dates[0] + panel.lead * DAY) / panel.step)
             steps[row, steps.shape[1] - len(own) :] = torch.tensor(np.asarray(places))
         kept = torch.tensor([event.is_kept_in(country) for country in countries])
-        reach = (max(1, round(length / days)) for length in (event.run_up, event.aftermath))
-        yield Occurrences(event.name, *reach, steps[rows], kept[rows])
+        run_up, aftermath = (max(1, round(length / days)) for length in (event.run_up, event.aftermath))
+        for is_kept in kept.unique().tolist():
+            name, own = f"{event.name}{'' if is_kept else '?'}", steps.where(kept[:, None] == is_kept, NEVER)
+            yield Occurrences(name, run_up, aftermath, own[rows], is_kept)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -13,8 +13,8 @@ from torch import Tensor
 from deepglo_core.data.panel import Panel
 from deepglo_core.forecaster import Stored
 from deepglo_core.retail.groups import GroupTable
-from deepglo_core.retail.occurrences import Occurrences, event_name, events_in_plan, find_occurrences
-from deepglo_core.retail.seasons import SeasonalIndex, Seasons, Years, near, season_groupings
+from deepglo_core.retail.occurrences import Occurrences, event_name, events_in_plan, find_occurrences, near
+from deepglo_core.retail.seasons import SeasonalIndex, Seasons, Years, season_groupings
 from deepglo_core.retail.series import Series
 
 
@@ -42,11 +42,12 @@ class Patterns:
         events: list[Occurrences],
         origins: range,
         horizon: int,
+        muted: Collection[str] = (),
     ) -> SeasonalIndex:
         """For forecasts from `origins`, by the sales from well before the first."""
         config = series.schema.config
         dates, end = range(origins.start - config.lookback, origins[-1] + horizon), origins.start - config.season_gap
-        return self.seasons.index(series, _log_effect(series, effects), table, events, end, dates)
+        return self.seasons.index(series, _log_effect(series, effects), table, events, end, dates, muted)
 
     def stored(self) -> Stored:
         return (
@@ -89,10 +90,8 @@ def learn_patterns(
     def index(segment: int) -> SeasonalIndex:
         origins = range(series.history - (segment + 1) * stride + 1, series.history - segment * stride + 1)
         dates = range(origins.start - config.lookback, origins.stop + horizon)
-        earlier = learn(
-            origins.start - config.season_gap, near(events, dates, series.schema.step / pd.Timedelta(days=1))
-        )
-        return earlier.index(panel.series, series, effects, events, origins, horizon).merged(device)
+        earlier = learn(origins.start - config.season_gap, near(events, dates, config.week))
+        return earlier.index(panel.series, series, effects, events, origins, horizon).to(device)
 
     learnt = replace(learnt, seasons=replace(learnt.seasons, plan_events=tuple(plan_events)))
     return learnt, lambda origin: index((series.history - origin) // stride)

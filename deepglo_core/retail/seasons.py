@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -15,7 +14,7 @@ from deepglo_core.forecaster import Stored
 from deepglo_core.parts.calendar import DAY
 from deepglo_core.parts.windows import in_bins, weighted_mean
 from deepglo_core.retail.groups import EVERYONE, Grouping, GroupTable, choose_groupings
-from deepglo_core.retail.occurrences import Occurrences, PlanEvent
+from deepglo_core.retail.occurrences import Occurrences, PlanEvent, near
 from deepglo_core.retail.repeats import Repeats
 from deepglo_core.retail.series import Series
 
@@ -27,21 +26,17 @@ KEPT_ODDS, UNPROVEN_ODDS = 1.5, -4.0
 
 @dataclass(frozen=True)
 class SeasonalIndex:
-    """Sales as multiples of each series' yearly mean, are `year + events`. Both are (series, dates)."""
+    """Tensors are (series, dates), as multiples of each series' yearly mean."""
 
     dates: range
-    year: Tensor
-    events: Tensor | None
+    index: Tensor
+    vacated: Tensor
+    """What events added on these dates in earlier years, and will not add this time."""
     log_mean: Tensor
     """(series, 1): the yearly mean, in units, less the log of the plan's effect. NaN if there are too few days."""
 
-    @cached_property
-    def total(self) -> Tensor:
-        return self.year if self.events is None else (self.year + self.events).clamp_(min=0)
-
-    def merged(self, device: str) -> SeasonalIndex:
-        """In half the memory."""
-        return SeasonalIndex(self.dates, self.total.to(device), None, self.log_mean.to(device))
+    def to(self, device: torch.device | str) -> SeasonalIndex:
+        return SeasonalIndex(self.dates, self.index.to(device), self.vacated.to(device), self.log_mean.to(device))
 
 
 class Years:
@@ -57,7 +52,7 @@ class Years:
         there = torch.tensor(wanted.ravel() > self.numbers[0] - self.step / 2) & (steps < end)
         self.places = torch.full((end + 1,), -1).index_put_((steps[there],), there.nonzero()[:, 0])
 
-        first = int(steps[0])
+        self.first = first = int(steps[0])
         sales, seen, log_effect = (values[:, first:end].cpu() for values in (series.sales, series.seen, log_effect))
         # Zeros before the first sale say that the item was not yet on the shelf.
         seen = sales.cumsum(1).sign_().mul_(seen)
@@ -82,6 +77,9 @@ class Years:
     def by_date(self) -> Repeats:
         return Repeats(self.values - 1, self.weights, self.week, torch.ones(()).expand_as(self.values))
 
+    def seen(self, event: Occurrences) -> Occurrences:
+        return event.reaching(range(self.first, self.end))
+
     def round_event(self, event: Occurrences) -> Repeats:
         """Sales above a line from the fortnight before the run-up to that after the aftermath."""
         flank = max(1, round(14 / self.step))
@@ -98,9 +96,7 @@ class Years:
         return Repeats(values, weights, self.week, level, earlier.where(known > 0, torch.nan))
 
     def take_out(self, event: Occurrences, effect: Tensor) -> None:
-        places = self._places(event.days())
-        effects = (effect[:, None] * (places >= 0)).flatten(1)
-        self.values.view(len(effect), -1).scatter_add_(1, places.clamp(min=0).flatten(1).expand_as(effects), -effects)
+        _add(self.values.view(len(effect), -1), self._places(event.days()), -effect)
 
     def phases(self, day_numbers: np.ndarray) -> Tensor:
         """The place of some days in this year."""
@@ -135,19 +131,21 @@ class Seasons:
         precision = seen[:, -1].mean(1).square() / (jumps + 0.05)
         tables = {}
 
-        def pool(name: str, repeats: Repeats, kept: Tensor | None) -> Tensor:
+        def pool(name: str, repeats: Repeats, kept: bool | None) -> Tensor:
             total, rows = torch.zeros(()), {}
             for column, grouping in groupings.items():
                 members = grouping.sums(precision.sign())[:, None]
                 pooled = (repeats.less(total) if rows else repeats).pooled(grouping, precision)
                 rows[column] = pooled.lasting(repeat * members / (members + 3), members / (members + 10))
                 if kept is not None:
-                    rows[column] *= _moves(pooled, grouping.sums(kept.float().expand(len(precision))) > 0)
+                    rows[column] *= _moves(pooled, kept)
                 total = total + rows[column][grouping.codes]
             tables[name] = GroupTable({column: grouping.names for column, grouping in groupings.items()}, rows)
             return total
 
-        _event_effects(years, events, pool)
+        for event in events:
+            if (past := years.seen(event)).counts.max() > (not event.kept):
+                years.take_out(past, pool(event.name, years.round_event(past), event.kept))
         pool(YEAR, years.by_date(), None)
         return cls(tables, float(years.numbers[-1]))
 
@@ -159,26 +157,30 @@ class Seasons:
         events: Sequence[Occurrences],
         end: int,
         dates: range,
+        muted: Collection[str] = (),
     ) -> SeasonalIndex:
         """For `dates`, from the sales before `end`. `table` holds the series' keys and attributes."""
         config, step = series.schema.config, series.schema.step
-        year, added = torch.ones(len(series), len(dates)), torch.zeros(len(series), len(dates))
+        index, added, earlier = torch.ones(len(series), len(dates)), *torch.zeros(2, len(series), len(dates))
         if end < 4 * config.week or not len(series):
-            return SeasonalIndex(dates, year, added, torch.full((len(series), 1), torch.nan))
+            return SeasonalIndex(dates, index, earlier, torch.full((len(series), 1), torch.nan))
         years = Years(series, log_effect, end, config.years)
         places = next(iter(self.tables.values())).places(table) if self.tables else {}
-
-        def own(name: str, repeats: Repeats, kept: Tensor | None) -> Tensor:
-            shared = self.tables[name].total(places) if name in self.tables else torch.zeros_like(repeats.values[:, 0])
-            assert kept is not None
-            return shared + repeats.less(shared).lasting(config.own_repeat) * _moves(repeats, kept)
-
-        for event, effect in _event_effects(years, near(events, dates, years.step), own):
-            days = event.reaching(dates).days() - dates.start
-            effects = (effect[:, None] * ((days >= 0) & (days < len(dates)))).flatten(1)
-            added.scatter_add_(1, days.clamp(0, len(dates) - 1).flatten(1).expand_as(effects), effects)
+        for event in near(events, dates, config.week):
+            past, effect = years.seen(event), torch.zeros(len(series), event.run_up + event.aftermath)
+            if event.name in self.tables:
+                effect = self.tables[event.name].total(places) * (event.counts[:, None] > 0)
+            if past.counts.max() > (not event.kept):
+                repeats = years.round_event(past)
+                effect = effect + repeats.less(effect).lasting(config.own_repeat) * _moves(repeats, event.kept)
+            years.take_out(past, effect)
+            if "events" not in muted:
+                _add(added, event.reaching(dates).days() - dates.start, effect)
+                for back in (1, 2):
+                    then = replace(past, steps=past.steps + round(back * 365.25 / years.step)).reaching(dates)
+                    _add(earlier, then.days() - dates.start, effect / (1 + back))
         log_mean = years.log_mean
-        if config.has("season") and dates.stop * years.step > 365:
+        if config.has("season") and "season" not in muted and dates.stop * years.step > 365:
             shared = torch.zeros(len(series), years.length)
             if YEAR in self.tables:
                 start = years.numbers[-1] - self.year_start
@@ -192,8 +194,9 @@ class Seasons:
             weeks = -(-(dates.stop - end) // config.week)
             pattern = shared + years.by_date().less(shared).lasting(config.own_repeat, weeks=weeks)
             numbers = _day_numbers(series.dates[0] + dates.start * step, step, len(dates) - 1)
-            year, log_mean = pattern.index_select(1, years.phases(numbers)).add_(1), log_mean - share.log()
-        return SeasonalIndex(dates, year, added, log_mean)
+            index, log_mean = pattern.index_select(1, years.phases(numbers)).add_(1), log_mean - share.log()
+        vacated = earlier.sub_(added.clamp(earlier.clamp(max=0), earlier.clamp(min=0)))
+        return SeasonalIndex(dates, index.add_(added).clamp_(min=0), vacated, log_mean)
 
     def stored(self) -> Stored:
         stored = Stored({"names": list(self.tables), "start": self.year_start, "plan_events": self.plan_events}, {})
@@ -216,12 +219,6 @@ def season_groupings(table: pd.DataFrame, years: Years, series_per_value: int) -
     return {column: Grouping.of(table, column) for column in (EVERYONE, *columns)}
 
 
-def near(events: Sequence[Occurrences], dates: range, step_days: float) -> list[Occurrences]:
-    """The events that bear on `dates`, this year or, had they not moved, as they did in an earlier one."""
-    slack = round(42 / step_days)
-    return [event for event in events if event.reaching(range(dates.start - slack, dates.stop + slack)).steps.numel()]
-
-
 def weekday_shape(rate: Tensor, seen: Tensor, week: int) -> Tensor:
     """(series, week), from the day after the last: each weekday's multiple of the mean."""
     sales, days = in_bins(rate, week).sum(1), in_bins(seen, week).sum(1)
@@ -232,23 +229,16 @@ def weekday_shape(rate: Tensor, seen: Tensor, week: int) -> Tensor:
     return (sales + pad) / (days * mean + pad)
 
 
-def _event_effects(
-    years: Years, events: Sequence[Occurrences], estimate: Callable[[str, Repeats, Tensor], Tensor]
-) -> list[tuple[Occurrences, Tensor]]:
-    """Each event's effect (series, days), which is taken out of `years` before the next is judged."""
-    effects = []
-    for event in events:
-        past = event.reaching(range(int((years.places >= 0).int().argmax()), years.end))
-        if past.steps.shape[1] > (not event.kept.any()):
-            effect = estimate(event.name, years.round_event(past), event.kept)
-            years.take_out(past, effect)
-            effects.append((event, effect))
-    return effects
+def _add(cells: Tensor, places: Tensor, effect: Tensor) -> None:
+    """Add an event's `effect` (series, days) at those of its `places` (series, occurrences, days) that are in `cells`."""
+    effects = (effect[:, None] * ((places >= 0) & (places < cells.shape[1]))).flatten(1)
+    cells.scatter_add_(1, places.clamp(0, cells.shape[1] - 1).flatten(1).expand_as(effects), effects)
 
 
-def _moves(repeats: Repeats, kept: Tensor) -> Tensor:
+def _moves(repeats: Repeats, kept: bool) -> Tensor:
     """(series, 1): the chance that the pattern belongs to the event."""
-    return (repeats.odds_of_moving() + torch.where(kept, KEPT_ODDS, UNPROVEN_ODDS)).sigmoid()[:, None]
+    odds = repeats.odds_of_moving()[:, None]
+    return (odds + KEPT_ODDS).sigmoid() if kept else (odds + UNPROVEN_ODDS).sigmoid() * (odds > 0)
 
 
 def _day_numbers(first: pd.Timestamp, step: pd.Timedelta, steps: int) -> np.ndarray:

@@ -190,7 +190,8 @@ class Window:
     def _season(self) -> Season:
         index, week = self.context.seasons(self.origin), self.config.week
         now = self.origin - index.dates.start
-        values = self.own(index.total[:, now - self.config.lookback : now + self.context.horizon])
+        values = self.own(index.index[:, now - self.config.lookback : now + self.context.horizon])
+        vacated = self.own(index.vacated[:, now : now + self.context.horizon])[:, self.steps]
         mean = (self.own(index.log_mean) + (self.effects[:, None] @ self.usual_known)[:, 0]).exp() / self.scale
         if self.visible is not None:
             young = self.visible[:, None] < self.schema.level_window
@@ -198,7 +199,7 @@ class Window:
         year_ago = slice(max(0, self.origin - 56 * week), max(0, self.origin - 52 * week))
         sold = weighted_mean(*(self.own(values[:, year_ago]) for values in (self.series.sales, self.series.seen)))
         past, ahead = values.split([self.config.lookback, self.context.horizon], 1)
-        return Season(past, ahead[:, self.steps], mean, sold / self.scale)
+        return Season(past, ahead[:, self.steps], vacated, mean, sold / self.scale)
 
     def _without_own(self, log_level: Tensor, count: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
         """Take a series whose history is hidden out of its groups' levels, which would otherwise give it away."""
