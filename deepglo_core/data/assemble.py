@@ -118,6 +118,7 @@ def assemble(delivered: Delivered, meaning: Meaning, back: int, ahead: int) -> A
         stockout=stockout,
         price=roles.price if roles.price in roles.known else None,
         listed=np.ascontiguousarray(listed[:, shown]),
+        calendar=meaning.calendar,
     )
     silent = (~reported & can_sell[:, :history])[:, shown]
     return Assembled(panel, net[:, shown], outliers[:, shown], silent, filled)
