@@ -36,6 +36,11 @@ def last_steps(values: Tensor, width: int) -> Tensor:
     return functional.pad(values, (missing, 0)) if missing > 0 else values[..., -missing:]
 
 
+def bin_sums(bins: Tensor) -> Tensor:
+    """Over the last axis. Where that is short, a product is several times quicker than a sum."""
+    return bins @ bins.new_ones(bins.shape[-1])
+
+
 def in_bins(values: Tensor, width: int) -> Tensor:
     """(..., steps) to (..., bins, width), with zeros in front of a first bin that is short."""
     return last_steps(values, -(-values.shape[-1] // width) * width).unflatten(-1, (-1, width))

@@ -9,12 +9,15 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from deepglo_core.parts.windows import in_bins, last_steps, weighted_mean
+from deepglo_core.parts.windows import bin_sums, in_bins, last_steps, weighted_mean
 from deepglo_core.retail.config import RetailConfig
 from deepglo_core.retail.seasons import weekday_shape
 
 LOWEST_INDEX = 0.01
+STRETCH = 3
+"""The weeks that make up the level before a shift."""
 WANDER = 0.12
 """The share by which any level drifts from some weeks to the next, however much it sells."""
 LASTING = (0.0, 0.5, 0.8, 1.0)
@@ -79,12 +82,12 @@ class Baseline:
         if config.has("cycle"):
             past_cycle, cycle = _cycle(sales.flatten(1), exposure.flatten(1), steps, config)
             exposure = exposure * past_cycle.view_as(exposure)
-        sold, open_for = sales.sum(-1), exposure.sum(-1)
+        sold, open_for = bin_sums(sales), bin_sums(exposure)
         surge = _surge(sales, exposure, sold, open_for)
         dispersion = _dispersion(sold, open_for)
 
         weeks = lookback // week
-        in_season = (last_steps(exposure.flatten(1), lookback) * season.past).unflatten(1, (weeks, week)).sum(-1)
+        in_season = bin_sums(in_bins(last_steps(exposure.flatten(1), lookback) * season.past, week))
         sold, open_for, in_season = (
             last_steps(sold, weeks).flip(1),
             last_steps(open_for, weeks).flip(1),
@@ -129,27 +132,31 @@ def _in_season(level: Tensor, index: Tensor, ahead: Tensor, season: Season) -> T
 
 
 def _dispersion(sold: Tensor, exposure: Tensor) -> Tensor:
-    """(series, 1): the variance over the mean, from the changes between weeks, which a shift hardly disturbs."""
-    rate = sold / exposure.clamp(min=1e-6)
-    counted = (exposure[:, 1:] > 0) * (exposure[:, :-1] > 0) * (rate[:, 1:] + rate[:, :-1] > 0)
-    inverse = 1 / exposure.clamp(min=1e-6)
-    variance = (rate[:, 1:] + rate[:, :-1]) / 2 * (inverse[:, 1:] + inverse[:, :-1])
-    return weighted_mean(rate.diff().abs() / (variance + 1e-12).sqrt(), counted).square() * torch.pi / 2
+    """(series, 1): the variance over the mean, from the changes between stretches of weeks.
+
+    Each counts by less than its square, so that one shift does not hide itself.
+    """
+    sums = functional.avg_pool1d(last_steps(torch.stack([sold, exposure]), 52), STRETCH, 1) * STRETCH
+    rate, inverse = sums[0] / sums[1].clamp(min=1e-6), 1 / sums[1].clamp(min=1e-6)
+    both, seen = rate[:, STRETCH:] + rate[:, :-STRETCH], sums[1] > 0
+    variance = both / 2 * (inverse[:, STRETCH:] + inverse[:, :-STRETCH])
+    changes = (rate[:, STRETCH:] - rate[:, :-STRETCH]).abs() / (variance + 1e-12).sqrt()
+    return weighted_mean(changes * changes.sqrt(), seen[:, STRETCH:] * seen[:, :-STRETCH] * (both > 0)) ** (4 / 3) * 1.5
 
 
 def _since_shift(sold: Tensor, exposure: Tensor, dispersion: Tensor, threshold: float) -> tuple[Tensor, Tensor]:
     """For weeks, newest first: the chance that each is since the last shift of level, and how firm any shift is."""
     sums = torch.stack([sold, exposure]).cumsum(-1)
-    after, before = sums[..., :-3], sums[..., 3:] - sums[..., :-3]
+    after, before = sums[..., :-STRETCH], sums[..., STRETCH:] - sums[..., :-STRETCH]
     (new, new_doubt), (old, old_doubt) = ((s / (e + 1e-6), 1 / (e + 1e-6)) for s, e in (after, before))
     mean = (new + old) / 2
     score = (new - old).square() / (dispersion * mean * (new_doubt + old_doubt) + (WANDER * mean).square() + 1e-12)
     chance = (1 - 1 / (1 + (score / threshold) ** 3)) * (after[1] > 0) * (before[1] > 0)
     lasting = sold.new_tensor([*LASTING, *LASTING[-1:] * chance.shape[1]][: chance.shape[1]])
     kept = (1 - chance * (2 * lasting + 0.5).clamp(max=1)).cumprod(1)
-    return torch.cat([torch.ones_like(dispersion), kept, kept[:, -1:].expand(-1, 2)], 1), (chance * lasting).amax(
-        1, keepdim=True
-    )
+    return torch.cat([torch.ones_like(dispersion), kept, kept[:, -1:].expand(-1, STRETCH - 1)], 1), (
+        chance * lasting
+    ).amax(1, keepdim=True)
 
 
 def _cycle(sales: Tensor, exposure: Tensor, steps: Tensor, config: RetailConfig) -> tuple[Tensor, Tensor]:

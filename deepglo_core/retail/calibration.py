@@ -16,11 +16,12 @@ from deepglo_core.retail.examples import Examples
 from deepglo_core.retail.network import LEVELS, Outputs
 from deepglo_core.retail.objective import demand
 
-ENOUGH_CELLS = 2000
+ENOUGH_CELLS = 1000
 
 
 @torch.no_grad()
-def calibrate(free: Outputs, tied: Outputs, tail: Examples, config: RetailConfig) -> Calibration:
+def calibrate(free: Outputs, tied: Outputs, tail: Examples, cells: int, config: RetailConfig) -> Calibration:
+    """`cells` counts the tail's series and days."""
     inputs, device = tail.inputs, tail.actual.device
     calibration, has_global = Calibration().to(device), bool(inputs.shared.isfinite().any())
     actual, counted, shares = demand(free, tail), (tail.weight > 0).float(), kinds(inputs)
@@ -40,10 +41,12 @@ def calibrate(free: Outputs, tied: Outputs, tail: Examples, config: RetailConfig
     def bias(outputs: Outputs) -> Tensor:
         return by_kind((outputs.mean - actual) * tail.weight).abs()
 
-    belief = by_kind(counted) / (by_kind(counted) + ENOUGH_CELLS)
+    # A small panel's examples repeat each other.
+    distinct = by_kind(counted) * min(1.0, cells / max(1.0, float(counted.sum())))
+    belief = distinct / (distinct + ENOUGH_CELLS)
 
     def choose(value: Tensor, low: float, high: float, score: Callable[[Outputs], Tensor], reach: float) -> None:
-        before, choices = value.clone(), torch.linspace(low, high, 11, device=device)
+        before, choices = value.clone(), torch.linspace(low, high, 15, device=device)
         scores = []
         for choice in choices:
             value.fill_(choice)
@@ -55,6 +58,8 @@ def calibrate(free: Outputs, tied: Outputs, tail: Examples, config: RetailConfig
         calibration.blend.copy_(torch.tensor(config.blends))
         choose(calibration.tied_share, 0, 1, loss, 0.4)
         choose(calibration.blend, 0, 0.7, loss, 0.35)
-    choose(calibration.width, 0.85, 1.35, miscoverage, 0.6)
+    # The less there is to learn from, the more of it is memorised, and a few weeks may not show that.
+    calibration.width += config.small_panel_width * (1 - belief)
+    choose(calibration.width, 0.85, 1.85, miscoverage, 0.7)
     choose(calibration.bias, 0.9, 1.1, bias, config.bias_reach)
     return calibration

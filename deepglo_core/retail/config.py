@@ -87,7 +87,7 @@ class RetailConfig(BaseModel, frozen=True, extra="forbid"):
     aftermath: PositiveInt = 21
     max_plan_events: PositiveInt = 8
     cycles: tuple[PositiveInt, ...] = (14, 21, 28)
-    baseline_decay: PositiveInt = 28
+    baseline_decay: PositiveInt = 56
     shift_threshold: PositiveFloat = 16.0
     """The squared z-score from which two neighbouring stretches of weeks have different levels."""
     elasticity_spread: PositiveFloat = 0.4
@@ -144,6 +144,7 @@ class RetailConfig(BaseModel, frozen=True, extra="forbid"):
     """The steadier a series, the more plainly it shows each date's shock, and the more the free network memorises."""
     blends: tuple[float, float, float] = (0.4, 0.1, 0.0)
     """The global forecast suits steady series, whose loadings are well measured."""
+    small_panel_width: float = 0.15
     bias_reach: float = 0.25
     unseen_error: PositiveFloat = 1.25
     """How much more a group's shared error is on days to come than on days that the networks have learnt from."""

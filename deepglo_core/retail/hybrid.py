@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from deepglo_core.data.forecast import Forecast
 from deepglo_core.data.history import History
@@ -24,12 +24,10 @@ from deepglo_core.retail.ensemble import Calibration, Ensemble
 from deepglo_core.retail.factors import Factors
 from deepglo_core.retail.inputs import Inputs
 from deepglo_core.retail.network import HybridNetwork, Sizes
-from deepglo_core.retail.occurrences import Occurrences, find_occurrences
 from deepglo_core.retail.patterns import Patterns
 from deepglo_core.retail.persistence import Persistence, traits
 from deepglo_core.retail.profile import Profile
 from deepglo_core.retail.quantiles import deviation_of, read_off
-from deepglo_core.retail.seasons import SeasonalIndex
 from deepglo_core.retail.series import Series, in_blocks
 from deepglo_core.retail.shared_sums import SharedSums
 from deepglo_core.retail.siblings import GroupSignals
@@ -88,15 +86,19 @@ class Hybrid:
         siblings, attributes = self.signals.of(panel.series, device), self.profile.attribute_codes(panel.series)
         calendar = calendar_features(panel.dates, self.schema.step, self.schema.history).to(device)
         view = self.factors.view.to(device) if self.factors and self.factors.view else None
-        events = find_occurrences(panel, self.patterns.seasons.plan_events, self.schema.config)
+        patterns = self.patterns.of(panel, self.schema)
         for block, part in in_blocks(panel):
-            series, codes = Series.of(part, self.schema).to(device), attributes[block].to(device)
-            own_siblings, effects = (
-                replace(siblings, groups=siblings.groups[block]),
-                self.patterns.effects(part.series, series),
+            series, own = Series.of(part, self.schema), patterns.take(block)
+            context = Context(
+                series=series.to(device),
+                siblings=replace(siblings, groups=siblings.groups[block]),
+                profile=self.profile,
+                horizon=self.horizon,
+                attributes=attributes[block].to(device),
+                calendar=calendar,
+                effects=own.effects.to(device),
+                seasons=partial(own.index, series, self.horizon, muted=self.muted),
             )
-            seasons = partial(self._index, part.series, series, effects, [event.take(block) for event in events])
-            context = Context(series, own_siblings, self.profile, self.horizon, codes, calendar, effects, seasons)
             inputs = Inputs.of(Window(context, panel.history, None, torch.arange(horizon, device=device), view))
             outputs = ensemble(inputs)
             scale, unit, (width, terms) = inputs.scale[:, None], inputs.unit[:, None], persistence(traits(inputs))
@@ -110,12 +112,6 @@ class Hybrid:
             [observed == 0, observed < self.schema.config.short_history], ["no_history", "short_history"], self.name
         )
         return Forecast.of(panel, levels, mean, quantiles, method, spread)
-
-    def _index(
-        self, table: pd.DataFrame, series: Series, effects: Tensor, events: list[Occurrences], origin: int
-    ) -> SeasonalIndex:
-        index = self.patterns.index(table, series, effects, events, range(origin, origin + 1), self.horizon, self.muted)
-        return index.to(series.sales.device)
 
     def diagnostics(self) -> Diagnostics:
         shared = self.factors.diagnostics() if self.factors else Diagnostics({})

@@ -34,6 +34,8 @@ class Occurrences:
     aftermath: int
     steps: Tensor
     """(series, occurrences): places among the panel's dates, which may lie outside them. The newest is last."""
+    year: float
+    """In steps."""
     kept: bool = True
     """Whether it is known to matter there. If not, the sales have to prove it."""
 
@@ -43,6 +45,10 @@ class Occurrences:
     def days(self, margin: int = 0) -> Tensor:
         """(series, occurrences, days): from the run-up through the aftermath, with `margin` more on each side."""
         return self.steps[..., None] + torch.arange(-self.run_up - margin, self.aftermath + margin)
+
+    def by_date(self) -> Occurrences:
+        """Where each would fall one and two years on, did it keep its date."""
+        return replace(self, steps=torch.cat([self.steps + round(years * self.year) for years in (1, 2)], 1))
 
     def reaching(self, dates: range) -> Occurrences:
         """Only the occurrences that bear on those dates."""
@@ -63,15 +69,22 @@ def find_occurrences(panel: Panel, plan_events: Sequence[PlanEvent], config: Ret
     for column, label in plan_events:
         starts = _starts(_marked(panel, column, label))
         places = np.sort(np.where(starts, np.arange(starts.shape[1]), NEVER))[:, -max(1, starts.sum(1).max()) :]
-        found.append(Occurrences(event_name((column, label)), config.run_up, config.aftermath, torch.tensor(places)))
+        found.append(
+            Occurrences(
+                event_name((column, label)),
+                config.run_up,
+                config.aftermath,
+                torch.tensor(places),
+                YEAR_DAYS * DAY / panel.step,
+            )
+        )
     # Two events that have lately moved alike could each explain the sales, and the first takes them.
     return sorted(found, key=lambda event: not event.kept)
 
 
-def near(events: Sequence[Occurrences], dates: range, week: int) -> list[Occurrences]:
-    """The events that bear on `dates`, this year or, had they not moved, as they did in an earlier one."""
-    dates = range(dates.start - 6 * week, dates.stop + 6 * week)
-    counts = (event.reaching(dates).counts[:, None] for event in events)
+def near(events: Sequence[Occurrences], dates: range) -> list[Occurrences]:
+    """The events that bear on `dates`, or would have had they not moved, for the series on which they do."""
+    counts = ((event.reaching(dates).counts + event.by_date().reaching(dates).counts)[:, None] for event in events)
     return [
         replace(event, steps=event.steps.where(count > 0, NEVER))
         for event, count in zip(events, counts, strict=True)
@@ -116,6 +129,7 @@ def _of_calendar(panel: Panel) -> Iterator[Occurrences]:
     codes, countries = pd.factorize((panel.calendar or Calendar()).places(panel.series)["country"])
     rows = torch.tensor(codes if len(countries) > 1 else [0])
     years, days = range(panel.dates[0].year, panel.dates[-1].year + 2), panel.step / DAY
+    start = panel.dates[0].toordinal() - panel.lead
     for event in EVENTS if any(countries) else WORLDWIDE:
         dates = [
             [date for year in years for date in event.dates(country, year)] if country or event in WORLDWIDE else []
@@ -123,10 +137,10 @@ def _of_calendar(panel: Panel) -> Iterator[Occurrences]:
         ]
         steps = torch.full((len(countries), max(map(len, dates))), NEVER)
         for row, own in enumerate(dates):
-            places = np.floor((pd.DatetimeIndex(own) - panel.dates[0] + panel.lead * DAY) / panel.step)
-            steps[row, steps.shape[1] - len(own) :] = torch.tensor(np.asarray(places))
+            places = [(date.toordinal() - start) // days for date in own]
+            steps[row, steps.shape[1] - len(own) :] = torch.tensor(places)
         kept = torch.tensor([event.is_kept_in(country) for country in countries])
         run_up, aftermath = (max(1, round(length / days)) for length in (event.run_up, event.aftermath))
         for is_kept in kept.unique().tolist():
             name, own = f"{event.name}{'' if is_kept else '?'}", steps.where(kept[:, None] == is_kept, NEVER)
-            yield Occurrences(name, run_up, aftermath, own[rows], is_kept)
+            yield Occurrences(name, run_up, aftermath, own[rows], YEAR_DAYS / days, is_kept)

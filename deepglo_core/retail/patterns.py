@@ -6,16 +6,16 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import cache
 
-import pandas as pd
 import torch
 from torch import Tensor
 
 from deepglo_core.data.panel import Panel
 from deepglo_core.forecaster import Stored
-from deepglo_core.retail.groups import GroupTable
+from deepglo_core.retail.groups import Grouping, GroupTable
 from deepglo_core.retail.occurrences import Occurrences, event_name, events_in_plan, find_occurrences, near
 from deepglo_core.retail.seasons import SeasonalIndex, Seasons, Years, season_groupings
 from deepglo_core.retail.series import Series
+from deepglo_core.retail.spec import RetailSchema
 
 
 @dataclass(frozen=True)
@@ -27,27 +27,13 @@ class Patterns:
     def none(cls) -> Patterns:
         return cls(GroupTable({}, {}), Seasons({}, 0))
 
-    def effects(self, table: pd.DataFrame, series: Series) -> Tensor:
-        """(series, known columns). No rise in price raises sales."""
-        effects = self.plan_effects.total(self.plan_effects.places(table)) + torch.zeros(series.known.shape[:2])
-        if (price := series.schema.price_column) is not None:
-            effects[:, price].clamp_(max=0)
-        return effects.to(series.known.device)
-
-    def index(
-        self,
-        table: pd.DataFrame,
-        series: Series,
-        effects: Tensor,
-        events: list[Occurrences],
-        origins: range,
-        horizon: int,
-        muted: Collection[str] = (),
-    ) -> SeasonalIndex:
-        """For forecasts from `origins`, by the sales from well before the first."""
-        config = series.schema.config
-        dates, end = range(origins.start - config.lookback, origins[-1] + horizon), origins.start - config.season_gap
-        return self.seasons.index(series, _log_effect(series, effects), table, events, end, dates, muted)
+    def of(self, panel: Panel, schema: RetailSchema) -> OwnPatterns:
+        effects = self.plan_effects.total(self.plan_effects.places(panel.series))
+        effects = effects + torch.zeros(len(panel), schema.known_count)
+        if schema.price_column is not None:
+            effects[:, schema.price_column].clamp_(max=0)
+        events = find_occurrences(panel, self.seasons.plan_events, schema.config)
+        return OwnPatterns(self.seasons, effects, self.seasons.places(panel.series), events)
 
     def stored(self) -> Stored:
         return (
@@ -59,43 +45,68 @@ class Patterns:
         return cls(GroupTable.restore(stored.part("plan_effects")), Seasons.restore(stored.part("seasons")))
 
 
+@dataclass(frozen=True)
+class OwnPatterns:
+    """`Patterns`, looked up for some series."""
+
+    seasons: Seasons
+    effects: Tensor
+    """(series, known columns). No rise in price raises sales."""
+    places: dict[str, Tensor]
+    events: list[Occurrences]
+
+    def take(self, rows: slice) -> OwnPatterns:
+        places = {grouping: places[rows] for grouping, places in self.places.items()}
+        return OwnPatterns(self.seasons, self.effects[rows], places, [event.take(rows) for event in self.events])
+
+    def log_effect(self, series: Series) -> Tensor:
+        """(series, history)"""
+        return (self.effects[:, None] @ series.known[..., : series.history])[:, 0]
+
+    def index(
+        self, series: Series, horizon: int, origin: int, stride: int = 1, muted: Collection[str] = ()
+    ) -> SeasonalIndex:
+        """For forecasts from `stride` origins, by the sales from well before the first."""
+        config = series.schema.config
+        dates, end = range(origin - config.lookback, origin + stride - 1 + horizon), origin - config.season_gap
+        return self.seasons.index(series, self.log_effect(series), self.places, self.events, end, dates, muted)
+
+
 def learn_patterns(
-    panel: Panel, series: Series, plan_effects: GroupTable, horizon: int, device: str
+    panel: Panel, series: Series, plan_effects: GroupTable, horizon: int
 ) -> tuple[Patterns, Callable[[int], SeasonalIndex]]:
     """Also returns the seasonal index for each origin in training, which is learnt from earlier sales alone."""
-    config, patterns = series.schema.config, replace(Patterns.none(), plan_effects=plan_effects)
-    effects, stride = patterns.effects(panel.series, series), max(config.season_gap, horizon // 2)
-    log_effect, end = _log_effect(series, effects), series.history - config.season_gap
-    plan_events = events_in_plan(panel, series.schema.labels) if config.has("events") else []
-    events, groupings = find_occurrences(panel, plan_events, config), {}
+    schema, config, patterns = series.schema, series.schema.config, replace(Patterns.none(), plan_effects=plan_effects)
+    own, end = patterns.of(panel, schema), series.history - config.season_gap
+    log_effect, stride = own.log_effect(series), max(config.season_gap, horizon // 2)
+    plan_events = events_in_plan(panel, schema.labels) if config.has("events") else []
+    events, groupings = find_occurrences(panel, plan_events, config), dict[str, Grouping]()
 
-    def learn(end: int, events: list[Occurrences]) -> Patterns:
+    def learn(end: int, events: list[Occurrences]) -> Seasons:
         if end < 4 * config.week or not config.has("baseline"):
-            return patterns
+            return patterns.seasons
         years = Years(series, log_effect, end, config.sibling_years)
         groupings.update(groupings or season_groupings(panel.series, years, config.series_per_value))
-        return replace(patterns, seasons=Seasons.learn(years, events, groupings, config.sibling_repeat))
+        return Seasons.learn(years, events, groupings, config.sibling_repeat)
 
     learnt = learn(end, events)
-    tables = learnt.seasons.tables
     if len(plan_events) > config.max_plan_events:
         sizes = {
-            name: sum(float(rows.square().mean()) for rows in table.values.values()) for name, table in tables.items()
+            name: sum(float(rows.square().mean()) for rows in table.values.values())
+            for name, table in learnt.tables.items()
         }
         plan_events = sorted(plan_events, key=lambda event: -sizes.get(event_name(event), 0))[: config.max_plan_events]
         events = find_occurrences(panel, plan_events, config)
         learnt = learn(end, events)
 
+    own = replace(own, places=learnt.places(panel.series), events=events)
+
     @cache
     def index(segment: int) -> SeasonalIndex:
-        origins = range(series.history - (segment + 1) * stride + 1, series.history - segment * stride + 1)
-        dates = range(origins.start - config.lookback, origins.stop + horizon)
-        earlier = learn(origins.start - config.season_gap, near(events, dates, config.week))
-        return earlier.index(panel.series, series, effects, events, origins, horizon).to(device)
+        first = series.history - (segment + 1) * stride + 1
+        end = first - config.season_gap
+        earlier = learn(end, near(events, range(end, first + stride + horizon)))
+        return replace(own, seasons=earlier).index(series, horizon, first, stride)
 
-    learnt = replace(learnt, seasons=replace(learnt.seasons, plan_events=tuple(plan_events)))
-    return learnt, lambda origin: index((series.history - origin) // stride)
-
-
-def _log_effect(series: Series, effects: Tensor) -> Tensor:
-    return (effects[:, None] @ series.known[..., : series.history])[:, 0]
+    patterns = replace(patterns, seasons=replace(learnt, plan_events=tuple(plan_events)))
+    return patterns, lambda origin: index((series.history - origin) // stride)

@@ -75,9 +75,9 @@ def _fit_hybrid(
     siblings = groups.signals().of(panel.series, runtime.device)
     attributes = profile.attribute_codes(panel.series).to(runtime.device)
     calendar = calendar_features(panel.dates, schema.step, schema.history).to(runtime.device)
-    patterns, seasons = learn_patterns(panel, series, plan_effects, horizon, runtime.device)
+    patterns, seasons = learn_patterns(panel, series, plan_effects, horizon)
     series = series.to(runtime.device)
-    effects = patterns.effects(panel.series, series)
+    effects = patterns.of(panel, schema).effects.to(runtime.device)
     with seeded(seed):
         sampler = Sampler(Context(series, siblings, profile, horizon, attributes, calendar, effects, seasons), factors)
         ensemble, curves = train_hybrid(sampler, runtime.progress)

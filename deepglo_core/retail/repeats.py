@@ -7,17 +7,19 @@ so a slow seller keeps its summer and loses its lucky days, and a steady one kee
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import torch
 from torch import Tensor
 
+from deepglo_core.parts.windows import bin_sums, in_bins
 from deepglo_core.retail.groups import Grouping
 
 SMOOTHING = 4
 """The slowest band is a triangular mean that reaches this many weeks to either side."""
 PRIOR_PAIRS = 0.2
 """The share that is expected to repeat counts for this much of a whole second repeat."""
-CLEAR = 5
+CLEAR = 10
 """From this many times its noise, a stretch on which the repeats agree is believed whatever the rest is like."""
 
 
@@ -25,37 +27,35 @@ CLEAR = 5
 class Repeats:
     """Tensors are (series, repeats, steps), oldest repeat first, as multiples of each series' yearly mean."""
 
-    values: Tensor
+    sales: Tensor
     weights: Tensor
     """From 0, for a step that was not seen, to 1."""
+    level: Tensor
+    """What would have sold without the pattern. It may be shared by the repeats, or by all."""
     week: int
-    level: Tensor | None = None
-    """Round an event, what would have sold without it. `values` are then the sales less this."""
     year_before: Tensor | None = None
     """Round an event, the sales on the same dates a year earlier, or NaN."""
 
-    def weekly(self) -> tuple[Tensor, Tensor]:
-        """The values and weights of each week."""
-        sums, weights = (v.unflatten(-1, (-1, self.week)).sum(-1) for v in (self.values * self.weights, self.weights))
-        return sums / weights.clamp(min=1e-6), weights / self.week
+    def weekly(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Each week's mean sales, their departure from the level, and its weight."""
+        cells = self.sales * self.weights, self.level * self.weights, self.weights
+        sales, level, weights = (bin_sums(in_bins(values, self.week)) for values in cells)
+        days = weights.clamp(min=1e-6)
+        return sales / days, (sales - level) / days, weights / self.week
 
-    def less(self, pattern: Tensor) -> Repeats:
-        return replace(self, values=self.values - pattern[:, None], level=pattern[:, None] + self._level)
+    def beyond(self, pattern: Tensor) -> Repeats:
+        """With `pattern` (series, steps) as part of the level."""
+        return replace(self, level=self.level + pattern[:, None])
 
     def pooled(self, grouping: Grouping, precision: Tensor) -> Repeats:
         """Each group's mean, in which a series counts by its `precision` (series,)."""
         weights = self.weights * precision[:, None, None]
         total = grouping.sums(weights)
-
-        def mean(values: Tensor | None) -> Tensor | None:
-            if values is None:
-                return None
-            return grouping.sums(values.nan_to_num() * weights) / grouping.sums(values.isfinite() * weights)
-
-        values = grouping.sums(self.values * weights) / total.clamp(min=1e-12)
-        level = None if self.level is None else grouping.sums(self.level * weights) / total.clamp(min=1e-12)
+        sales, level = (grouping.sums(values * weights) / total.clamp(min=1e-12) for values in (self.sales, self.level))
+        if (before := self.year_before) is not None:
+            before = grouping.sums(before.nan_to_num() * weights) / grouping.sums(before.isfinite() * weights)
         shares = (2 * total / total.amax((1, 2), keepdim=True).clamp(min=1e-12)).clamp(max=1)
-        return Repeats(values, shares, self.week, level, mean(self.year_before))
+        return Repeats(sales, shares, level, self.week, before)
 
     def lasting(self, expected: Tensor | float, shared: Tensor | float = 0.0, weeks: int | None = None) -> Tensor:
         """(series, steps): the part that will come again.
@@ -63,16 +63,15 @@ class Repeats:
         `expected` is the share that does where there is one repeat to go by, of all that is not noise. In the finest
         band noise cannot be told apart, so it is `shared` times that. Days are told apart in the first `weeks` only.
         """
-        by_week, weights = self.weekly()
-        size = _mean(replace(self, values=self.values + self._level).weekly()[0], weights).clamp_(min=0.05)
+        sales, by_week, weights = self.weekly()
+        size = _mean(sales, weights).clamp_(min=0.05)
         by_day, noise = None, None
         if self.week > 1:
             days = slice(None if weeks is None else weeks * self.week)
-            values, seen = self.values[..., days], self.weights[..., days]
-            level = _mean((self.values + self._level)[..., days] if self.level is not None else values, seen)
-            in_week = values - by_week[..., :weeks].repeat_interleave(self.week, -1)
-            level = level.maximum(size[:, :weeks].repeat_interleave(self.week, -1))
-            by_day, noise = _shrunk(in_week, seen, level, expected * shared, None)
+            sales, level, seen = (values[..., days] for values in (self.sales, self.level, self.weights))
+            in_week = in_bins(sales - level, self.week).sub_(by_week[..., :weeks, None]).flatten(-2)
+            day_size = in_bins(_mean(sales, seen), self.week).maximum(size[:, :weeks, None]).flatten(1)
+            by_day, noise = _shrunk(in_week, seen, day_size, expected * shared, None)
             noise, shared = noise / (self.week - 1), 1.0
         if self.year_before is not None:
             lasting = _shrunk(by_week, weights, size.clamp(min=0.5), expected * shared, noise)[0]
@@ -84,7 +83,7 @@ class Repeats:
             lasting, noise = _shrunk(by_week - slow, weights, size.maximum(size @ kernel), expected * shared, noise)
             white = noise * kernel[SMOOTHING].square().sum()
             lasting += _shrunk(slow, (2 * near).clamp(max=1), (size @ kernel).clamp(min=1), expected, white)[0]
-        lasting = lasting.repeat_interleave(self.week, -1)
+        lasting = lasting[..., None].expand(-1, -1, self.week).flatten(1)
         if by_day is not None:
             lasting[:, : by_day.shape[1]] += by_day
         return lasting
@@ -92,7 +91,9 @@ class Repeats:
     def odds_of_moving(self) -> Tensor:
         """(series,), in logs: whether the repeats agree better by the days from the event than by date."""
         assert self.year_before is not None
-        sales = self.values + self._level
+        sales = self.sales
+        if sales.shape[1] == 1:
+            return torch.zeros(len(sales))
         weights = self.weights[:, 1:] * self.weights[:, :-1] * self.year_before[:, 1:].isfinite()
         count = weights.sum(-1, keepdim=True)
 
@@ -103,13 +104,14 @@ class Repeats:
         by_date, by_event = scatter((sales - self.year_before)[:, 1:].nan_to_num()), scatter(sales.diff(dim=1))
         return (by_date - by_event) * count.sum((1, 2)) / (2 * self.week**0.5)
 
-    @property
-    def _level(self) -> Tensor | float:
-        return 0.0 if self.level is None else self.level
-
 
 def _mean(values: Tensor, weights: Tensor) -> Tensor:
-    return (values * weights).sum(1) / weights.sum(1).clamp(min=1e-6)
+    return _total(values * weights) / _total(weights).clamp(min=1e-6)
+
+
+def _total(values: Tensor) -> Tensor:
+    """Over the repeats, which are too few for `sum` to be quick."""
+    return reduce(torch.add, values.unbind(1))
 
 
 def _shrunk(
@@ -119,8 +121,8 @@ def _shrunk(
 
     `white` is the part of the band's variance that is known to be noise.
     """
-    weighted, count = values * weights, weights.sum(1)
-    total, squares, alone = weighted.sum(1), (weighted * values).sum(1), weighted.square().sum(1)
+    weighted, count = values * weights, _total(weights)
+    total, squares, alone = _total(weighted), _total(weighted * values), _total(weighted.square())
     products, paired, energy = (
         (sums / size).sum(1, keepdim=True) for sums in (total.square() - alone, count * squares - alone, squares)
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -35,9 +35,6 @@ class SeasonalIndex:
     log_mean: Tensor
     """(series, 1): the yearly mean, in units, less the log of the plan's effect. NaN if there are too few days."""
 
-    def to(self, device: torch.device | str) -> SeasonalIndex:
-        return SeasonalIndex(self.dates, self.index.to(device), self.vacated.to(device), self.log_mean.to(device))
-
 
 class Years:
     """The years before date `end`, laid over each other, with weekdays and the plan taken out of the sales."""
@@ -53,7 +50,7 @@ class Years:
         self.places = torch.full((end + 1,), -1).index_put_((steps[there],), there.nonzero()[:, 0])
 
         self.first = first = int(steps[0])
-        sales, seen, log_effect = (values[:, first:end].cpu() for values in (series.sales, series.seen, log_effect))
+        sales, seen, log_effect = (values[:, first:end] for values in (series.sales, series.seen, log_effect))
         # Zeros before the first sale say that the item was not yet on the shelf.
         seen = sales.cumsum(1).sign_().mul_(seen)
         usual_effect = weighted_mean(log_effect, seen)
@@ -75,7 +72,7 @@ class Years:
         self.log_mean = (newest.log() - usual_effect).where(enough, torch.nan)
 
     def by_date(self) -> Repeats:
-        return Repeats(self.values - 1, self.weights, self.week, torch.ones(()).expand_as(self.values))
+        return Repeats(self.values, self.weights, torch.ones(1, 1, self.length), self.week)
 
     def seen(self, event: Occurrences) -> Occurrences:
         return event.reaching(range(self.first, self.end))
@@ -91,9 +88,9 @@ class Years:
         )
         along = torch.linspace(0, 1, days.shape[-1] - flank)[flank // 2 :][: days.shape[-1] - 2 * flank]
         level = left.where(has_left, right).lerp(right.where(has_right, left), along)
-        earlier, known = self._at(event.days() - round(365.25 / self.step))
-        values, weights = values[..., flank:-flank] - level, weights[..., flank:-flank] * (has_left | has_right)
-        return Repeats(values, weights, self.week, level, earlier.where(known > 0, torch.nan))
+        earlier, known = self._at(event.days() - round(event.year))
+        values, weights = values[..., flank:-flank], weights[..., flank:-flank] * (has_left | has_right)
+        return Repeats(values, weights, level, self.week, earlier.where(known > 0, torch.nan))
 
     def take_out(self, event: Occurrences, effect: Tensor) -> None:
         _add(self.values.view(len(effect), -1), self._places(event.days()), -effect)
@@ -125,7 +122,7 @@ class Seasons:
     def learn(
         cls, years: Years, events: Sequence[Occurrences], groupings: dict[str, Grouping], repeat: float
     ) -> Seasons:
-        weekly, seen = years.by_date().weekly()
+        weekly, _, seen = years.by_date().weekly()
         jumps = weighted_mean(weekly.diff().square().flatten(1), (seen[..., 1:] * seen[..., :-1]).flatten(1))[:, 0]
         # Part of a year is a poor guide to the yearly mean that its values are multiples of.
         precision = seen[:, -1].mean(1).square() / (jumps + 0.05)
@@ -135,7 +132,7 @@ class Seasons:
             total, rows = torch.zeros(()), {}
             for column, grouping in groupings.items():
                 members = grouping.sums(precision.sign())[:, None]
-                pooled = (repeats.less(total) if rows else repeats).pooled(grouping, precision)
+                pooled = (repeats.beyond(total) if rows else repeats).pooled(grouping, precision)
                 rows[column] = pooled.lasting(repeat * members / (members + 3), members / (members + 10))
                 if kept is not None:
                     rows[column] *= _moves(pooled, kept)
@@ -149,36 +146,36 @@ class Seasons:
         pool(YEAR, years.by_date(), None)
         return cls(tables, float(years.numbers[-1]))
 
+    def places(self, table: pd.DataFrame) -> dict[str, Tensor]:
+        return self.tables[YEAR].places(table) if self.tables else {}
+
     def index(
         self,
         series: Series,
         log_effect: Tensor,
-        table: pd.DataFrame,
+        places: dict[str, Tensor],
         events: Sequence[Occurrences],
         end: int,
         dates: range,
         muted: Collection[str] = (),
     ) -> SeasonalIndex:
-        """For `dates`, from the sales before `end`. `table` holds the series' keys and attributes."""
+        """For `dates`, from the sales before `end`. `places` are the series' rows in the tables."""
         config, step = series.schema.config, series.schema.step
         index, added, earlier = torch.ones(len(series), len(dates)), *torch.zeros(2, len(series), len(dates))
         if end < 4 * config.week or not len(series):
             return SeasonalIndex(dates, index, earlier, torch.full((len(series), 1), torch.nan))
         years = Years(series, log_effect, end, config.years)
-        places = next(iter(self.tables.values())).places(table) if self.tables else {}
-        for event in near(events, dates, config.week):
+        for event in near(events, range(end, dates.stop)):
             past, effect = years.seen(event), torch.zeros(len(series), event.run_up + event.aftermath)
             if event.name in self.tables:
                 effect = self.tables[event.name].total(places) * (event.counts[:, None] > 0)
             if past.counts.max() > (not event.kept):
                 repeats = years.round_event(past)
-                effect = effect + repeats.less(effect).lasting(config.own_repeat) * _moves(repeats, event.kept)
+                effect = effect + repeats.beyond(effect).lasting(config.own_repeat) * _moves(repeats, event.kept)
             years.take_out(past, effect)
             if "events" not in muted:
                 _add(added, event.reaching(dates).days() - dates.start, effect)
-                for back in (1, 2):
-                    then = replace(past, steps=past.steps + round(back * 365.25 / years.step)).reaching(dates)
-                    _add(earlier, then.days() - dates.start, effect / (1 + back))
+                _add(earlier, event.by_date().reaching(dates).days() - dates.start, effect / 2)
         log_mean = years.log_mean
         if config.has("season") and "season" not in muted and dates.stop * years.step > 365:
             shared = torch.zeros(len(series), years.length)
@@ -192,7 +189,7 @@ class Seasons:
             share = share.where(log_mean.isfinite(), 1).clamp(0.2, 5)
             years.values *= share[..., None]
             weeks = -(-(dates.stop - end) // config.week)
-            pattern = shared + years.by_date().less(shared).lasting(config.own_repeat, weeks=weeks)
+            pattern = shared + years.by_date().beyond(shared).lasting(config.own_repeat, weeks=weeks)
             numbers = _day_numbers(series.dates[0] + dates.start * step, step, len(dates) - 1)
             index, log_mean = pattern.index_select(1, years.phases(numbers)).add_(1), log_mean - share.log()
         vacated = earlier.sub_(added.clamp(earlier.clamp(max=0), earlier.clamp(min=0)))
@@ -213,7 +210,7 @@ class Seasons:
 
 def season_groupings(table: pd.DataFrame, years: Years, series_per_value: int) -> dict[str, Grouping]:
     """The whole panel, then a broad and a narrow grouping whose series have their good weeks together."""
-    weekly, weights = (values.flatten(1) for values in years.by_date().weekly())
+    _, weekly, weights = (values.flatten(1) for values in years.by_date().weekly())
     weights = weights * 0.1 / (weighted_mean(weekly.square(), weights) + 0.1)
     columns = choose_groupings(table, weekly, weights, [series_per_value, 2])
     return {column: Grouping.of(table, column) for column in (EVERYONE, *columns)}

@@ -66,7 +66,9 @@ def train_hybrid(sampler: Sampler, progress: Progress) -> tuple[Ensemble, dict[s
             )
             if _overfitting([loss for _, loss in validation]):
                 break
-    ensemble = Ensemble(free.averaged, tied.averaged, calibrate(*outputs, tail, config))
+    ensemble = Ensemble(
+        free.averaged, tied.averaged, calibrate(*outputs, tail, len(context.series) * (history - tail_start), config)
+    )
 
     steps = len(losses) * (budget - steps) // steps
     for step, batch in enumerate(sampler.batches(steps, history, favour_from=tail_start)):

@@ -38,7 +38,7 @@ class Context:
     effects: Tensor
     """(series, known columns): the change in log sales for one unit of each, as the series' groups have it."""
     seasons: Callable[[int], SeasonalIndex]
-    """By origin."""
+    """By origin, on the CPU."""
 
 
 class Window:
@@ -189,17 +189,23 @@ class Window:
 
     def _season(self) -> Season:
         index, week = self.context.seasons(self.origin), self.config.week
-        now = self.origin - index.dates.start
-        values = self.own(index.index[:, now - self.config.lookback : now + self.context.horizon])
-        vacated = self.own(index.vacated[:, now : now + self.context.horizon])[:, self.steps]
-        mean = (self.own(index.log_mean) + (self.effects[:, None] @ self.usual_known)[:, 0]).exp() / self.scale
+        now, lookback = self.origin - index.dates.start, self.config.lookback
+        rows, span = (
+            slice(None) if self.rows is None else self.rows.cpu(),
+            slice(now - lookback, now + self.context.horizon),
+        )
+        values, vacated, log_mean = (
+            cells[rows].to(self.scale.device)
+            for cells in (index.index[:, span], index.vacated[:, span], index.log_mean)
+        )
+        mean = (log_mean + (self.effects[:, None] @ self.usual_known)[:, 0]).exp() / self.scale
         if self.visible is not None:
             young = self.visible[:, None] < self.schema.level_window
             values, mean = values.masked_fill(young, 1), mean.masked_fill(young, torch.nan)
         year_ago = slice(max(0, self.origin - 56 * week), max(0, self.origin - 52 * week))
         sold = weighted_mean(*(self.own(values[:, year_ago]) for values in (self.series.sales, self.series.seen)))
-        past, ahead = values.split([self.config.lookback, self.context.horizon], 1)
-        return Season(past, ahead[:, self.steps], vacated, mean, sold / self.scale)
+        ahead = lookback + self.steps
+        return Season(values[:, :lookback], values[:, ahead], vacated[:, ahead], mean, sold / self.scale)
 
     def _without_own(self, log_level: Tensor, count: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
         """Take a series whose history is hidden out of its groups' levels, which would otherwise give it away."""
