@@ -20,7 +20,7 @@ from deepglo_core.planning.shared_pattern import SharedPattern
 from deepglo_core.retail.spec import PLAN_MARGIN
 from deepglo_core.settings import DEFAULT_QUANTILES, Roles
 
-PARTS = ("level", "shared_pattern", "calendar", "price", "promotion")
+PARTS = ("level", "season", "event", "shared_pattern", "calendar", "price", "promotion")
 Units = NDArray[np.float64]
 
 
@@ -54,8 +54,10 @@ def explain_series(
         return np.asarray(np.where(np.isfinite(answer), answer, mean))
 
     no_price, no_promotion, no_offer = (ask(shared.without(names), names) for names in (prices, promotions, offer))
-    calendar_only = ask(shared.calendar_only(holidays=True), offer)
-    plain = ask(shared.calendar_only(holidays=False), (*offer, *ordinary.holidays))
+    no_event, flat = shared.muting("events"), shared.muting("events", "season")
+    in_season, out_of_season = ask(no_event.without(offer), offer), ask(flat.without(offer), offer)
+    calendar_only = ask(flat.calendar_only(holidays=True), offer)
+    plain = ask(flat.calendar_only(holidays=False), (*offer, *ordinary.holidays))
     level = _mean_day(plain, ordinary.panel.can_sell[0, ahead], season)
 
     # A model that feeds on its own forecasts carries a faint echo into later weeks, which is no day's promotion.
@@ -65,8 +67,8 @@ def explain_series(
     # A discount sells more during a promotion. The two share that evenly, as the mean over both orders.
     price = ((mean - no_price) + (no_promotion - neither)) / 2
     promotion = ((mean - no_promotion) + (no_price - neither)) / 2
-    pattern = no_offer - calendar_only
-    parts = dict(zip(PARTS, [level, pattern, neither - pattern - level, price, promotion], strict=True))
+    own = [level, in_season - out_of_season, no_offer - in_season, out_of_season - calendar_only]
+    parts = dict(zip(PARTS, [*own, neither - sum(own), price, promotion], strict=True))
     return Explanation(pd.DataFrame({"date": forecast.dates, **parts, "mean": mean}), method, ordinary)
 
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from deepglo_core.data.gaps import MEMORY
+from deepglo_core.data.cells import GAP
+from deepglo_core.data.gaps import MEMORY, carry_on
 from deepglo_core.data.panel import Flags, Floats, Labels, Panel
 from deepglo_core.settings import Roles
 
@@ -37,8 +38,8 @@ class Ordinary:
         holidays = tuple(name for name in values if name not in special and "holiday" in name.casefold())
         promotions = tuple(name for name in values if name not in special and name not in holidays)
         prices = (panel.price,) if panel.price else ()
-        ordinary = cls(panel.take(np.array([row])), values, prices, promotions, holidays)
-        return replace(ordinary, values=values | {name: ordinary._usual_price(name) for name in prices})
+        values |= {name: _regular_price(panel.numbers[name][row], panel.history) for name in prices}
+        return cls(panel.take(np.array([row])), values, prices, promotions, holidays)
 
     def without(self, columns: Collection[str]) -> Panel:
         """The panel with those columns at their ordinary values on every planned day."""
@@ -71,14 +72,16 @@ class Ordinary:
         """(days,): where any of the columns departs from ordinary."""
         return np.asarray(np.any([np.zeros(len(self.panel.dates)), *map(self.departure, columns)], axis=0))
 
-    def _usual_price(self, name: str) -> float:
-        """The last price outside a promotion, or the recent median if that is higher."""
-        price = self.panel.numbers[name][0]
-        past, regular = np.arange(len(price)) < self.panel.history, ~self.unusual(self.promotions)
-        for days in (past & regular, past, regular, np.True_):
-            if len(recent := price[days & (price > 0)][-MEMORY:]):
-                return float(max(recent[-1], np.sort(recent)[len(recent) // 2]))
+
+def _regular_price(prices: Floats, history: int) -> float:
+    """The one that a plan with no price is filled with. A series that has had none takes its plan's first."""
+    priced = np.flatnonzero(prices > 0)
+    if not len(priced):
         return np.nan
+    end = max(priced[priced < history], default=priced[0]) + 1
+    filled = np.append(prices[:end], np.float32(GAP))[None]
+    carry_on(filled, end, regular=True)
+    return float(filled[0, -1])
 
 
 def _usual_number(cells: Floats, row: int, history: int) -> float:

@@ -49,12 +49,18 @@ class SharedPattern:
             return _hold_steady(self.rolled, season_length(self.ordinary.panel.step))
         return self._with_future(fit.effect_of(["", *(self.ordinary.holidays if holidays else ())]) - fit.recent)
 
+    def muting(self, *parts: str) -> SharedPattern:
+        """Without the series' own "season" or "events"."""
+        return replace(self, rolled=replace(self.rolled, muted=parts)) if isinstance(self.rolled, Hybrid) else self
+
     @cached_property
     def _fit(self) -> _Regression | None:
         factors = self.rolled.factors if isinstance(self.rolled, Hybrid) else self.rolled
         if not isinstance(factors, Factors) or factors.view is None:
             return None
-        return _Regression.of(factors.view.past, factors.view.future, self.ordinary)
+        # Where prices act through an elasticity, the basis holds none of them.
+        ordinary = self.ordinary if factors.schema.price_column is None else replace(self.ordinary, prices=())
+        return _Regression.of(factors.view.past, factors.view.future, ordinary)
 
     def _with_future(self, future: NDArray[np.float64]) -> Forecaster:
         rolled = self.rolled
@@ -94,7 +100,7 @@ class _Regression:
         return cls(future.double().numpy(), effects, recent[:, None])
 
     def effect_of(self, names: Collection[str]) -> NDArray[np.float64]:
-        return np.asarray(np.sum([self.effects[name] for name in names], axis=0))
+        return np.asarray(sum(self.effects.get(name, 0) for name in names))
 
 
 def _with_neighbours(values: NDArray[np.float64] | NDArray[np.bool_]) -> NDArray[np.float64]:

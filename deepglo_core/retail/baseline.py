@@ -22,6 +22,8 @@ WANDER = 0.12
 """The share by which any level drifts from some weeks to the next, however much it sells."""
 LASTING = (0.0, 0.5, 0.8, 1.0)
 """How firmly a new level is believed after one week, two, and so on."""
+ONE_YEAR = 0.2
+"""The share of those odds that a season earns from one year alone."""
 FIRM_ODDS = 4.5
 """In logs: what a level shift, or a doubling that earlier years agree on, adds to the odds on the baseline."""
 
@@ -38,6 +40,8 @@ class Season:
     """(series, steps): what events added on these dates in earlier years only."""
     mean: Tensor
     """(series, 1): the yearly mean, or NaN."""
+    proven: Tensor
+    """(series, 2): the shares of `past` and `ahead` that two or more years bear out."""
     year_ago: Tensor
     """(series, 1): what sold in the last four weeks a year ago, or 0."""
 
@@ -69,6 +73,7 @@ class Baseline:
         effect: Tensor,
         effect_ahead: Tensor,
         season: Season,
+        shift_trust: float,
         steps: Tensor,
         config: RetailConfig,
     ) -> Baseline:
@@ -87,34 +92,47 @@ class Baseline:
         dispersion = _dispersion(sold, open_for)
 
         weeks = lookback // week
-        in_season = bin_sums(in_bins(last_steps(exposure.flatten(1), lookback) * season.past, week))
-        sold, open_for, in_season = (
-            last_steps(sold, weeks).flip(1),
-            last_steps(open_for, weeks).flip(1),
-            in_season.flip(1),
-        )
+        sold, open_for = last_steps(sold, weeks).flip(1), last_steps(open_for, weeks).flip(1)
+        in_season = bin_sums(in_bins(last_steps(exposure.flatten(1), lookback) * season.past, week)).flip(1)
+        # What one year alone has shown is dropped once the recent weeks contradict it.
+        belief = season.proven.lerp(torch.ones_like(season.proven), _borne_out(sold, open_for, in_season, dispersion))
+        in_season, ahead = open_for.lerp(in_season, belief[:, :1]), 1 + (season.ahead - 1) * belief[:, 1:]
         weights = (-torch.arange(weeks, device=sold.device) * week / config.baseline_decay).exp().expand_as(sold)
-        shift = torch.zeros_like(dispersion)
+        shift = settled = torch.zeros_like(dispersion)
         if config.has("level_shift"):
             kept, shift = _since_shift(sold, in_season, dispersion, config.shift_threshold)
             silent = (sold.sum(1, keepdim=True) == 0) & (open_for.sum(1, keepdim=True) > 0)
-            weights, shift = weights * kept, shift.maximum(silent.float())
+            weights, settled = weights * kept, shift.maximum(silent.float())
 
         def recent(sums: Tensor, otherwise: Tensor | float) -> Tensor:
             return ((sums * weights).sum(1, keepdim=True) + 1e-6 * otherwise) / (
                 (open_for * weights).sum(1, keepdim=True) + 1e-6
             )
 
-        last_week = season.past[:, -week:].mean(1, keepdim=True).clamp(min=LOWEST_INDEX)
+        last_week = (1 + (season.past[:, -week:].mean(1, keepdim=True) - 1) * belief[:, :1]).clamp(min=LOWEST_INDEX)
         level, index = recent(sold, 1.0), recent(in_season, last_week).clamp(min=LOWEST_INDEX)
-        ahead = season.ahead.clamp(min=LOWEST_INDEX)
+        ahead = ahead.clamp(min=LOWEST_INDEX)
         move, cycle = (ahead / index).log(), cycle.clamp(min=LOWEST_INDEX).log()
         vacated = ((season.vacated + ahead).clamp(min=LOWEST_INDEX) / ahead).log().clamp(-1, 1)
         # A move away from last week's season matters as much: it keeps a peak from passing for a new level.
-        size = torch.stack([move.abs(), (ahead / last_week).log().abs(), cycle.abs(), 2 * vacated.abs()]).amax(0)
-        odds = FIRM_ODDS * ((size - 0.2) / 0.5).clamp(0, 1).maximum(shift) + (size - 1).clamp(0, 3)
+        size = torch.stack([move.abs(), (ahead / last_week).log().abs(), 2 * vacated.abs()]).amax(0)
+        odds = (_odds(size) * (ONE_YEAR + (1 - ONE_YEAR) * season.proven[:, 1:])).maximum(_odds(cycle.abs()))
+        odds = odds.maximum(FIRM_ODDS * shift_trust * settled)
         forecast = _in_season(level, index, ahead, season) * cycle.exp() * effect_ahead
         return cls(forecast, move, cycle, vacated, odds, level, shift, surge)
+
+
+def _odds(size: Tensor) -> Tensor:
+    """For a pattern of this size in logs, which is already shrunk to what its repeats agree on."""
+    return FIRM_ODDS * ((size - 0.2) / 0.5).clamp(0, 1) + (size - 1).clamp(0, 3)
+
+
+def _borne_out(sold: Tensor, flat: Tensor, seasonal: Tensor, dispersion: Tensor) -> Tensor:
+    """(series, 1): 1 unless the weeks' sales fit a flat level better than they fit the season."""
+    seasonal = seasonal + 0.05 * flat
+    shares, flat_shares = (weeks / weeks.sum(1, keepdim=True).clamp(min=1e-9) + 1e-9 for weeks in (seasonal, flat))
+    gain = (sold * (shares / flat_shares).log()).sum(1, keepdim=True)
+    return (gain / (2 * dispersion + 0.02)).clamp(max=0).exp()
 
 
 def _in_season(level: Tensor, index: Tensor, ahead: Tensor, season: Season) -> Tensor:

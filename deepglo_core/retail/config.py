@@ -78,7 +78,7 @@ class RetailConfig(BaseModel, frozen=True, extra="forbid"):
     sibling_years: PositiveInt = 5
     season_gap: PositiveInt = 56
     """The newest days are left out of a series' seasons, so that a change of level is not taken for one."""
-    own_repeat: float = 0.35
+    own_repeat: float = 0.25
     """The share of a pattern seen in one year only that is expected to come again."""
     sibling_repeat: float = 0.7
     """The same, for a pattern that many series show."""

@@ -15,8 +15,10 @@ from deepglo_core.retail.planted import Planted
 from deepglo_core.retail.shocks import shared_shock, swap_shocks
 from deepglo_core.retail.window import Context, Window
 
-COMMON_SHIFTS = 0.03
-"""Where this share of real examples have shifted in level, planted ones count half: real ones teach better."""
+COMMON_SHIFTS = 0.04
+"""With this share of examples shifted in level, a shift is believed half as firmly."""
+PLANTED_POWER = 8
+"""Planted examples give way much sooner, or they would outnumber the real ones."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,15 @@ class Sampler:
         history, horizon = self.context.series.history, self.context.horizon
         last = history - min(horizon, history - first_day) // 2
         return self._draw(_spread(first_day - horizon // 2, last, origins), range(first_day, history), shorten=False)
+
+    def shift_trust(self) -> float:
+        """From 1 to 0: how far a new level is believed by construction, and planted turns count.
+
+        Where shifts are common, as with shelves that stand empty for weeks, the real ones teach better.
+        """
+        history = self.context.series.history
+        inputs = self._draw(_spread(history // 3, history, 8), range(history), shorten=False).inputs
+        return 1 / (1 + float(inputs.shift.mean() / COMMON_SHIFTS) ** 2)
 
     def batches(self, count: int, end: int, favour_from: int | None = None) -> Iterator[Examples]:
         """`count` batches with targets before `end`. A quarter lie from `favour_from` on, if that is given."""
@@ -122,8 +133,7 @@ class Sampler:
         counted = weight > 0
         if planted is not None:
             counted[planted.rows] = False
-            real_shifts = inputs.shift.index_fill(0, planted.rows, 0).mean()
-            weight[planted.rows] /= 1 + real_shifts / COMMON_SHIFTS
+            weight[planted.rows] *= max(0.1, self.context.shift_trust**PLANTED_POWER)
             sold[planted.rows] *= planted.ahead
             out[planted.rows] *= planted.ahead > 0
         shock = shared_shock(inputs, sales / inputs.scale[:, None], counted, config).expand(len(weight), -1)

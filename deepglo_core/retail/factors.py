@@ -122,7 +122,7 @@ class Factors:
     def _partition_sums(self, history: History, partition: int) -> FactorSums:
         days = self.days_to_roll(history)
         panel = history.read(partition, days + self.schema.warm_up, self.days_ahead)
-        self.schema.require_fit(panel)
+        panel = self.schema.read(panel)
         return self.reference.sums(panel, Sales.of(panel, self.schema), self.reference.places(panel), self.schema, days)
 
     def rolled(self, history: History, sums: FactorSums) -> Factors:
@@ -140,7 +140,7 @@ class Factors:
         require_horizon(self, horizon)
         require_rolled(self.rolled_to, panel)
         assert self.view is not None
-        self.schema.require_fit(panel)
+        panel = self.schema.read(panel)
         series = Sales.of(panel, self.schema)
         config, levelled = self.schema.config, series.levelled
         ratio, established = (values[:, -config.loading_window :] for values in (levelled.ratio, levelled.established))

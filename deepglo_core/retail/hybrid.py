@@ -76,7 +76,7 @@ class Hybrid:
     def predict(self, panel: Panel, horizon: int, levels: Sequence[float], device: str = "cpu") -> Forecast:
         require_horizon(self, horizon)
         require_rolled(self.rolled_to, panel)
-        self.schema.require_fit(panel)
+        panel = self.schema.read(panel)
         assert self.signals is not None
         mean = np.empty((len(panel), horizon), np.float32)
         quantiles = np.empty((len(panel), horizon, len(levels)), np.float32)
@@ -96,6 +96,7 @@ class Hybrid:
                 horizon=self.horizon,
                 attributes=attributes[block].to(device),
                 calendar=calendar,
+                shift_trust=self.patterns.shift_trust,
                 effects=own.effects.to(device),
                 seasons=partial(own.index, series, self.horizon, muted=self.muted),
             )

@@ -50,9 +50,12 @@ class Occurrences:
         """Where each would fall one and two years on, did it keep its date."""
         return replace(self, steps=torch.cat([self.steps + round(years * self.year) for years in (1, 2)], 1))
 
+    def bears_on(self, dates: range) -> Tensor:
+        return (self.steps > dates.start - self.aftermath) & (self.steps < dates.stop + self.run_up)
+
     def reaching(self, dates: range) -> Occurrences:
         """Only the occurrences that bear on those dates."""
-        inside = (self.steps + self.aftermath > dates.start) & (self.steps - self.run_up < dates.stop)
+        inside = self.bears_on(dates)
         steps = self.steps.where(inside, NEVER).sort(1).values
         return replace(self, steps=steps[:, -max(1, int(inside.sum(1).max())) :])
 
@@ -84,11 +87,11 @@ def find_occurrences(panel: Panel, plan_events: Sequence[PlanEvent], config: Ret
 
 def near(events: Sequence[Occurrences], dates: range) -> list[Occurrences]:
     """The events that bear on `dates`, or would have had they not moved, for the series on which they do."""
-    counts = ((event.reaching(dates).counts + event.by_date().reaching(dates).counts)[:, None] for event in events)
+    rows = [event.bears_on(dates).any(1) | event.by_date().bears_on(dates).any(1) for event in events]
     return [
-        replace(event, steps=event.steps.where(count > 0, NEVER))
-        for event, count in zip(events, counts, strict=True)
-        if count.any()
+        replace(event, steps=event.steps.where(own[:, None], NEVER))
+        for event, own in zip(events, rows, strict=True)
+        if own.any()
     ]
 
 

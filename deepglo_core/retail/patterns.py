@@ -22,6 +22,8 @@ from deepglo_core.retail.spec import RetailSchema
 class Patterns:
     plan_effects: GroupTable
     seasons: Seasons
+    shift_trust: float = 1.0
+    """See `Sampler.shift_trust`."""
 
     @classmethod
     def none(cls) -> Patterns:
@@ -37,12 +39,18 @@ class Patterns:
 
     def stored(self) -> Stored:
         return (
-            Stored({}, {}).holding("plan_effects", self.plan_effects.stored()).holding("seasons", self.seasons.stored())
+            Stored({"shift_trust": self.shift_trust}, {})
+            .holding("plan_effects", self.plan_effects.stored())
+            .holding("seasons", self.seasons.stored())
         )
 
     @classmethod
     def restore(cls, stored: Stored) -> Patterns:
-        return cls(GroupTable.restore(stored.part("plan_effects")), Seasons.restore(stored.part("seasons")))
+        return cls(
+            GroupTable.restore(stored.part("plan_effects")),
+            Seasons.restore(stored.part("seasons")),
+            stored.values["shift_trust"],
+        )
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,9 @@ def fit_retail(
         return factors
     config = settings.retail().for_step(history.step / DAY)
     panel = sample_panel(history, horizon + max(PLAN_MARGIN, config.run_up), runtime)
-    series = Series.of(panel, RetailSchema.configured(panel, config))
+    schema = RetailSchema.configured(panel, config)
+    panel = schema.read(panel)
+    series = Series.of(panel, schema)
     effects = fit_plan_effects(panel.series, series)
     if (price := series.schema.price_column) is not None:
         elasticity = min(0.0, float(effects.values[EVERYONE][0, price]) / series.schema.price_unit)
@@ -79,7 +81,9 @@ def _fit_hybrid(
     series = series.to(runtime.device)
     effects = patterns.of(panel, schema).effects.to(runtime.device)
     with seeded(seed):
-        sampler = Sampler(Context(series, siblings, profile, horizon, attributes, calendar, effects, seasons), factors)
+        context = Context(series, siblings, profile, horizon, attributes, calendar, 1.0, effects, seasons)
+        patterns = replace(patterns, shift_trust=Sampler(context, factors).shift_trust())
+        sampler = Sampler(replace(context, shift_trust=patterns.shift_trust), factors)
         ensemble, curves = train_hybrid(sampler, runtime.progress)
         persistence, shared_errors = rehearse(sampler, ensemble, panel.series, budget=curves["training"][-1][0])
     factors = factors and replace(factors, training_basis=None, training_forecasts=None)
@@ -95,6 +99,6 @@ def restore_retail(name: str, stored: Stored) -> Forecaster:
 def _group_sums(
     history: History, schema: RetailSchema, profile: Profile, sample: pd.DataFrame, partition: int
 ) -> GroupSums:
-    panel = history.read(partition, schema.history, 0)
+    panel = schema.read(history.read(partition, schema.history, 1))
     blocks = (Sales.of(part, schema) for _, part in in_blocks(panel))
     return GroupSums.of(panel.series, blocks, profile.groupings, profile.unit, schema.history).only_for(sample)

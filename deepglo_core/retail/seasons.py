@@ -12,7 +12,7 @@ from torch import Tensor
 
 from deepglo_core.forecaster import Stored
 from deepglo_core.parts.calendar import DAY
-from deepglo_core.parts.windows import in_bins, weighted_mean
+from deepglo_core.parts.windows import bin_sums, in_bins, weighted_mean
 from deepglo_core.retail.groups import EVERYONE, Grouping, GroupTable, choose_groupings
 from deepglo_core.retail.occurrences import Occurrences, PlanEvent, near
 from deepglo_core.retail.repeats import Repeats
@@ -20,6 +20,12 @@ from deepglo_core.retail.series import Series
 
 YEAR = ""
 """The name of the yearly pattern, beside those of the events."""
+SEASONS_FROM = 375
+"""Days of history. Last year says what changes from here only if it covers the days just gone."""
+BUSY_WEEK = 5
+"""In units. Below this, a week with no sales may be chance."""
+MANY_SIBLINGS = 8
+"""A pattern that so many series show in one year is believed half as much as one that a whole chain shows."""
 KEPT_ODDS, UNPROVEN_ODDS = 1.5, -4.0
 """In logs: that a pattern round an event moves with it, before the sales have had their say."""
 
@@ -34,6 +40,8 @@ class SeasonalIndex:
     """What events added on these dates in earlier years, and will not add this time."""
     log_mean: Tensor
     """(series, 1): the yearly mean, in units, less the log of the plan's effect. NaN if there are too few days."""
+    proven: Tensor
+    """(series, 2): the shares of the recent weeks and of those ahead that two or more years bear out."""
 
 
 class Years:
@@ -61,6 +69,8 @@ class Years:
         steps = (steps - first).clamp(max=end - first - 1)
         rate = rate.index_select(1, steps).view(len(rate), years, -1)
         self.weights = seen.index_select(1, steps).mul_(there).view_as(rate)
+
+        self.weights = _without_outages(rate, self.weights, self.week)
 
         # Each year is compared with the newest on the days that both have, since it may have only some.
         newest = weighted_mean(rate[:, -1], self.weights[:, -1])
@@ -101,8 +111,11 @@ class Years:
 
     def _at(self, days: Tensor) -> tuple[Tensor, Tensor]:
         places = self._places(days)
-        flat, shape = places.clamp(min=0).flatten(1).expand(len(self.values), -1), (-1, *days.shape[1:])
-        values, weights = (cells.flatten(1).gather(1, flat).view(shape) for cells in (self.values, self.weights))
+        flat, shape = places.clamp(min=0).flatten(1), (-1, *days.shape[1:])
+        values, weights = (
+            (cells.gather(1, flat) if len(flat) > 1 else cells.index_select(1, flat[0])).view(shape)
+            for cells in (self.values.flatten(1), self.weights.flatten(1))
+        )
         return values, weights * (places >= 0)
 
     def _places(self, days: Tensor) -> Tensor:
@@ -116,6 +129,8 @@ class Seasons:
     tables: dict[str, GroupTable]
     year_start: float
     """The day number that the yearly pattern starts on."""
+    repeated: float = 0.0
+    """The share of the year that was seen twice."""
     plan_events: tuple[PlanEvent, ...] = ()
 
     @classmethod
@@ -131,9 +146,9 @@ class Seasons:
         def pool(name: str, repeats: Repeats, kept: bool | None) -> Tensor:
             total, rows = torch.zeros(()), {}
             for column, grouping in groupings.items():
-                members = grouping.sums(precision.sign())[:, None]
+                many = 1 - MANY_SIBLINGS / (grouping.sums(precision.sign())[:, None] + MANY_SIBLINGS)
                 pooled = (repeats.beyond(total) if rows else repeats).pooled(grouping, precision)
-                rows[column] = pooled.lasting(repeat * members / (members + 3), members / (members + 10))
+                rows[column] = pooled.lasting(repeat * many, many)
                 if kept is not None:
                     rows[column] *= _moves(pooled, kept)
                 total = total + rows[column][grouping.codes]
@@ -144,7 +159,7 @@ class Seasons:
             if (past := years.seen(event)).counts.max() > (not event.kept):
                 years.take_out(past, pool(event.name, years.round_event(past), event.kept))
         pool(YEAR, years.by_date(), None)
-        return cls(tables, float(years.numbers[-1]))
+        return cls(tables, float(years.numbers[-1]), float((seen.amax(0).sign().sum(0) > 1).float().mean()))
 
     def places(self, table: pd.DataFrame) -> dict[str, Tensor]:
         return self.tables[YEAR].places(table) if self.tables else {}
@@ -163,21 +178,25 @@ class Seasons:
         config, step = series.schema.config, series.schema.step
         index, added, earlier = torch.ones(len(series), len(dates)), *torch.zeros(2, len(series), len(dates))
         if end < 4 * config.week or not len(series):
-            return SeasonalIndex(dates, index, earlier, torch.full((len(series), 1), torch.nan))
+            return SeasonalIndex(
+                dates, index, earlier, torch.full((len(series), 1), torch.nan), torch.zeros(len(series), 2)
+            )
         years = Years(series, log_effect, end, config.years)
         for event in near(events, range(end, dates.stop)):
             past, effect = years.seen(event), torch.zeros(len(series), event.run_up + event.aftermath)
             if event.name in self.tables:
                 effect = self.tables[event.name].total(places) * (event.counts[:, None] > 0)
-            if past.counts.max() > (not event.kept):
+            if (repeated := past.counts[:, None] > 1).any():
                 repeats = years.round_event(past)
-                effect = effect + repeats.beyond(effect).lasting(config.own_repeat) * _moves(repeats, event.kept)
+                effect = (
+                    effect + repeats.beyond(effect).lasting(config.own_repeat) * _moves(repeats, event.kept) * repeated
+                )
             years.take_out(past, effect)
             if "events" not in muted:
-                _add(added, event.reaching(dates).days() - dates.start, effect)
-                _add(earlier, event.by_date().reaching(dates).days() - dates.start, effect / 2)
+                _add(added, event.days() - dates.start, effect)
+                _add(earlier, event.by_date().days() - dates.start, effect / 2)
         log_mean = years.log_mean
-        if config.has("season") and "season" not in muted and dates.stop * years.step > 365:
+        if config.has("season") and "season" not in muted and (end + config.season_gap) * years.step > SEASONS_FROM:
             shared = torch.zeros(len(series), years.length)
             if YEAR in self.tables:
                 start = years.numbers[-1] - self.year_start
@@ -192,11 +211,22 @@ class Seasons:
             pattern = shared + years.by_date().beyond(shared).lasting(config.own_repeat, weeks=weeks)
             numbers = _day_numbers(series.dates[0] + dates.start * step, step, len(dates) - 1)
             index, log_mean = pattern.index_select(1, years.phases(numbers)).add_(1), log_mean - share.log()
+        gap, counts = config.season_gap, years.weights[..., : dates.stop - end].sign().sum(1)
+        repeats = (counts - 1).clamp_(max=1).where(counts > 0, self.repeated)
+        proven = torch.stack([repeats[:, :gap].mean(1), repeats[:, gap:].mean(1)], 1)
         vacated = earlier.sub_(added.clamp(earlier.clamp(max=0), earlier.clamp(min=0)))
-        return SeasonalIndex(dates, index.add_(added).clamp_(min=0), vacated, log_mean)
+        return SeasonalIndex(dates, index.add_(added).clamp_(min=0), vacated, log_mean, proven)
 
     def stored(self) -> Stored:
-        stored = Stored({"names": list(self.tables), "start": self.year_start, "plan_events": self.plan_events}, {})
+        stored = Stored(
+            {
+                "names": list(self.tables),
+                "start": self.year_start,
+                "repeated": self.repeated,
+                "plan_events": self.plan_events,
+            },
+            {},
+        )
         for place, table in enumerate(self.tables.values()):
             stored = stored.holding(str(place), table.stored())
         return stored
@@ -205,7 +235,12 @@ class Seasons:
     def restore(cls, stored: Stored) -> Seasons:
         values = stored.values
         tables = {name: GroupTable.restore(stored.part(str(place))) for place, name in enumerate(values["names"])}
-        return cls(tables, values["start"], tuple((column, label) for column, label in values["plan_events"]))
+        return cls(
+            tables,
+            values["start"],
+            values["repeated"],
+            tuple((column, label) for column, label in values["plan_events"]),
+        )
 
 
 def season_groupings(table: pd.DataFrame, years: Years, series_per_value: int) -> dict[str, Grouping]:
@@ -226,10 +261,24 @@ def weekday_shape(rate: Tensor, seen: Tensor, week: int) -> Tensor:
     return (sales + pad) / (days * mean + pad)
 
 
+def _without_outages(rate: Tensor, weights: Tensor, week: int) -> Tensor:
+    """A week with no sales in a series that sells in most is an empty shelf, unless another year has it too."""
+    sold, seen = (bin_sums(in_bins(values, week)) for values in (rate, weights))
+    empty = (sold == 0) & (seen > 0)
+    busy = weighted_mean(sold.flatten(1), sold.sign().flatten(1))[:, 0] > BUSY_WEEK
+    usually_sells = busy & (2 * empty.sum((1, 2)) < (seen > 0).sum((1, 2)))
+    outage = empty & (empty.sum(1, keepdim=True) < 2) & usually_sells[:, None, None]
+    return (in_bins(weights, week) * ~outage[..., None]).flatten(-2)
+
+
 def _add(cells: Tensor, places: Tensor, effect: Tensor) -> None:
     """Add an event's `effect` (series, days) at those of its `places` (series, occurrences, days) that are in `cells`."""
-    effects = (effect[:, None] * ((places >= 0) & (places < cells.shape[1]))).flatten(1)
-    cells.scatter_add_(1, places.clamp(0, cells.shape[1] - 1).flatten(1).expand_as(effects), effects)
+    inside = (places >= 0) & (places < cells.shape[1])
+    if len(places) > 1:
+        effects = (effect[:, None] * inside).flatten(1)
+        cells.scatter_add_(1, places.clamp(0, cells.shape[1] - 1).flatten(1), effects)
+    elif inside.any():
+        cells.index_add_(1, places[inside], effect.index_select(1, inside.nonzero()[:, 2]))
 
 
 def _moves(repeats: Repeats, kept: bool) -> Tensor:

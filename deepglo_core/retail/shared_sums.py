@@ -26,7 +26,7 @@ class SharedSums:
         lookback = schema.config.lookback
         days, ahead = (factors.days_to_roll(history), factors.days_ahead) if factors else (0, 1)
         panel = history.read(partition, max(days, lookback) + schema.warm_up, ahead)
-        schema.require_fit(panel)
+        panel = schema.read(panel)
         blocks = [(block, part, Sales.of(part, schema)) for block, part in in_blocks(panel)]
         groups = GroupSums.of(panel.series, (sales for *_, sales in blocks), profile.groupings, profile.unit, lookback)
         if not factors:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from deepglo_core.data.panel import Panel
@@ -17,6 +18,8 @@ class RetailSchema(Schema, frozen=True):
     config: RetailConfig
     elasticity: float = 0.0
     """The whole panel's."""
+    closing: tuple[str, ...] = ()
+    """Known numbers, such as the days open in a week, at 0 of which nothing has ever sold."""
 
     @classmethod
     def configured(cls, panel: Panel, config: RetailConfig) -> RetailSchema:
@@ -24,11 +27,20 @@ class RetailSchema(Schema, frozen=True):
         if schema.price and config.has("elasticity"):  # No other series sees a price, so any price can count.
             unbounded = schema.numbers[schema.price].model_copy(update={"low": -1e3, "high": 1e3})
             schema = schema.model_copy(update={"numbers": schema.numbers | {schema.price: unbounded}})
-        return cls(**vars(schema), config=config)
+        return cls(
+            **vars(schema), config=config, closing=tuple(name for name in schema.numbers if _closes(panel, name))
+        )
 
     @classmethod
     def restore(cls, values: dict[str, Any]) -> RetailSchema:
         return cls.model_validate({"config": FORMAT_1} | values)
+
+    def read(self, panel: Panel) -> Panel:
+        """The panel as the model takes it. Raises unless it has the columns of training."""
+        self.require_fit(panel)
+        for name in self.closing:
+            panel = replace(panel, can_sell=panel.can_sell & (panel.numbers[name] != 0))
+        return panel
 
     @property
     def price_column(self) -> int | None:
@@ -62,3 +74,13 @@ class RetailSchema(Schema, frozen=True):
         """The longest stretch of history that the network's inputs cover. For weekdays, it is whole seasons."""
         season, window = season_length(self.step), self.config.loading_window
         return season * max(8, -(-window // season)) if self.config.has("weekday") else window
+
+
+def _closes(panel: Panel, name: str) -> bool:
+    """Only where chance could not do it: most series sell on most days, and the zeros are not one item's or one day's."""
+    zero = panel.numbers[name][:, : panel.history] == 0
+    if not zero.any() or (panel.demand[zero] > 0).any():
+        return False
+    zero &= panel.observed
+    spread_out = zero.sum() >= 20 and min(zero.any(0).sum(), zero.any(1).sum()) >= 3
+    return bool(spread_out and (panel.demand[panel.observed & ~zero] > 0).mean() > 0.5)

@@ -35,6 +35,7 @@ class Context:
     attributes: Tensor
     calendar: Tensor
     """(days, features)"""
+    shift_trust: float
     effects: Tensor
     """(series, known columns): the change in log sales for one unit of each, as the series' groups have it."""
     seasons: Callable[[int], SeasonalIndex]
@@ -185,7 +186,16 @@ class Window:
             effects = effects.index_fill(1, self.steps.new_tensor(price), 0)
         effect = (effects[:, None] @ self.change[..., -year:])[:, 0].clamp_(-3, 3).exp_()
         sales, seen = self.sales[:, -year:], self.seen[:, -year:]
-        return Baseline.of(sales, seen, effect, self.plan_effect.exp(), self._season(), self.steps, self.config)
+        return Baseline.of(
+            sales,
+            seen,
+            effect,
+            self.plan_effect.exp(),
+            self._season(),
+            self.context.shift_trust,
+            self.steps,
+            self.config,
+        )
 
     def _season(self) -> Season:
         index, week = self.context.seasons(self.origin), self.config.week
@@ -194,9 +204,9 @@ class Window:
             slice(None) if self.rows is None else self.rows.cpu(),
             slice(now - lookback, now + self.context.horizon),
         )
-        values, vacated, log_mean = (
+        values, vacated, log_mean, proven = (
             cells[rows].to(self.scale.device)
-            for cells in (index.index[:, span], index.vacated[:, span], index.log_mean)
+            for cells in (index.index[:, span], index.vacated[:, span], index.log_mean, index.proven)
         )
         mean = (log_mean + (self.effects[:, None] @ self.usual_known)[:, 0]).exp() / self.scale
         if self.visible is not None:
@@ -205,7 +215,7 @@ class Window:
         year_ago = slice(max(0, self.origin - 56 * week), max(0, self.origin - 52 * week))
         sold = weighted_mean(*(self.own(values[:, year_ago]) for values in (self.series.sales, self.series.seen)))
         ahead = lookback + self.steps
-        return Season(values[:, :lookback], values[:, ahead], vacated[:, ahead], mean, sold / self.scale)
+        return Season(values[:, :lookback], values[:, ahead], vacated[:, ahead], mean, proven, sold / self.scale)
 
     def _without_own(self, log_level: Tensor, count: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
         """Take a series whose history is hidden out of its groups' levels, which would otherwise give it away."""

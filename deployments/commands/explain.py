@@ -22,7 +22,7 @@ def explain(
     as_json: JsonOption = False,
     project: ProjectOption = HERE,
 ) -> None:
-    """Split one series' forecast into level, shared pattern, calendar, price and promotion."""
+    """Split one series' forecast into level, season, events, shared pattern, calendar, price and promotion."""
     from deepglo.tasks.project import Project
 
     opened = Project.open(project)
@@ -49,7 +49,9 @@ def _print(found: Explained) -> None:
     if found.usual_price is not None:
         console.print(f"Its usual price is {found.usual_price:g}.")
 
-    causes = {"shared_pattern": "Shared", "calendar": "Calendar", "price": "Price", "promotion": "Promotion"}
+    causes = {"season": "Season", "event": "Event", "shared_pattern": "Shared"}
+    causes = {cause: name for cause, name in causes.items() if any(getattr(day, cause) for day in found.days)}
+    causes |= {"calendar": "Calendar", "price": "Price", "promotion": "Promotion"}
     if any(day.override_reason for day in found.days):
         causes["override"] = "Override"
     decimals = decimals_for(max(max(day.mean, day.level) for day in found.days))

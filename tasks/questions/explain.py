@@ -34,9 +34,11 @@ _METHODS = {
 
 
 class Parts(BaseModel, frozen=True):
-    """In units. The first six add up to `mean`."""
+    """In units. The others add up to `mean`."""
 
     level: float
+    season: float
+    event: float
     shared_pattern: float
     calendar: float
     price: float
