@@ -35,9 +35,10 @@ def _from_easter(days: int, country: str, year: int) -> list[dt.date]:
     return [easter(year, EASTER_ORTHODOX if _code(country) in ORTHODOX else EASTER_WESTERN) + dt.timedelta(days)]
 
 
-def _from_holidays(pattern: str, elsewhere: str, country: str, year: int) -> list[dt.date]:
-    """The first day of each run. A country without the holiday takes another's dates."""
-    days = _named(pattern, country, year) or _named(pattern, elsewhere, year)
+def _from_holidays(pattern: str, source: str, country: str, year: int) -> list[dt.date]:
+    """The first day of each run. Every country takes them from one whose holiday is the feast itself, since days
+    off elsewhere start early in some years."""
+    days = _named(pattern, source, year)
     return [day for day in days if not any(0 < (day - other).days < 30 for other in days)]
 
 
@@ -64,8 +65,8 @@ def _black_friday(country: str, year: int) -> list[dt.date]:
     return [dt.date(year, 11, 1) + relativedelta(weekday=TH(4)) + relativedelta(weekday=FR)]
 
 
-def _holiday(name: str, run_up: int, aftermath: int, pattern: str, elsewhere: str) -> Event:
-    return Event(name, run_up, aftermath, partial(_from_holidays, pattern, elsewhere), pattern)
+def _holiday(name: str, run_up: int, aftermath: int, pattern: str, source: str) -> Event:
+    return Event(name, run_up, aftermath, partial(_from_holidays, pattern, source), pattern)
 
 
 WORLDWIDE = (
@@ -77,8 +78,8 @@ WORLDWIDE = (
 """Looked for even with no country."""
 EVENTS = (
     _holiday("Lunar new year", 28, 21, r"^(Chinese|Lunar|Korean) New Year( \(Spring Festival\))?$", "SG"),
-    _holiday("Ramadan", 42, 14, r"^Eid al-Fitr( Holiday)?$", "SA"),
-    _holiday("Eid al-Adha", 14, 7, r"^Eid al-Adha( Holiday)?$", "SA"),
+    _holiday("Ramadan", 42, 14, r"^Eid al-Fitr( Holiday)?$", "TR"),
+    _holiday("Eid al-Adha", 14, 7, r"^Eid al-Adha( Holiday)?$", "TR"),
     _holiday("Mid-autumn festival", 21, 7, r"^(Mid-Autumn Festival|Chuseok)$", "KR"),
     _holiday("Diwali", 28, 14, r"^(Diwali|Deepavali)$", "IN"),
     _holiday("Passover", 21, 14, r"^Pesach$", "IL"),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from pydantic import BaseModel, PositiveFloat, PositiveInt
+from pydantic import BaseModel, PositiveFloat, PositiveInt, model_validator
 
 FEATURES = (
     *("past_sales", "past_seen", "past_expected", "past_plan", "past_covariates", "past_siblings"),
@@ -25,6 +25,9 @@ FEATURES = (
     *("season", "events", "level_shift", "elasticity", "surges", "freak_cap"),
 )
 """The network's inputs, in its order, then the parts of the baseline and of the output that can be switched off."""
+
+ESSENTIAL = ("past_seen", "noise", "recent_means", "plan_response", "lead")
+"""So that no part of the network is left without an input."""
 
 WINDOWS = (
     *("level_window", "lookback", "scale_decay", "latest_decay", "sibling_window", "grouping_window", "unsettled"),
@@ -105,7 +108,7 @@ class RetailConfig(BaseModel, frozen=True, extra="forbid"):
     attribute_dropout: float = 0.1
     level_margin: PositiveFloat = 0.4
     """In logs, as are the next two: how far the level may lie outside the series' recent means."""
-    ordinary_effect: PositiveFloat = 1.0
+    ordinary_effect: PositiveFloat = 0.6
     """What the network may add on a day with nothing in its plan."""
     planned_effect: PositiveFloat = 3.0
     baseline_odds: float = -1.0
@@ -149,11 +152,17 @@ class RetailConfig(BaseModel, frozen=True, extra="forbid"):
     unseen_error: PositiveFloat = 1.25
     """How much more a group's shared error is on days to come than on days that the networks have learnt from."""
 
+    @model_validator(mode="after")
+    def _check_features(self) -> RetailConfig:
+        if not all(map(self.has, ESSENTIAL)):
+            raise ValueError(f"the network needs the features {', '.join(ESSENTIAL)}")
+        return self
+
     def has(self, feature: str) -> bool:
         return feature in self.features
 
     def without(self, *features: str) -> RetailConfig:
-        return self.model_copy(update={"features": tuple(name for name in self.features if name not in features)})
+        return RetailConfig(**vars(self) | {"features": tuple(name for name in self.features if name not in features)})
 
     def for_step(self, days: float) -> RetailConfig:
         """With its windows in steps of so many days. Steps under a day count as days, and have no baseline."""

@@ -65,14 +65,12 @@ class Inputs:
             shared = baseline.forecast.lerp(shared, (-baseline.odds).exp())
         departure = (window.plan - window.usual_known[..., None]).abs().sum(1).amax(1)
         return cls(
-            past=last_steps(
-                torch.cat([seen[:, :0], *_features(window, "past")], 1).mul_(seen), lookback
-            ).mT.contiguous(),
-            static=torch.cat([zeros[:, :0], *_features(window, "static")], 1),
+            past=last_steps(torch.cat(_features(window, "past"), 1).mul_(seen), lookback).mT.contiguous(),
+            static=torch.cat(_features(window, "static"), 1),
             attributes=_attributes(window),
-            levels=torch.cat([zeros[:, :0], *_features(window, "level")], 1).clamp_(-4, 4),
+            levels=torch.cat(_features(window, "level"), 1).clamp_(-4, 4),
             level_range=torch.stack(means.aminmax(dim=1), 1),
-            guesses=torch.cat([zeros[:, None][:, :0], *daily, *_features(window, "weighed")], 1),
+            guesses=torch.cat([*daily, *_features(window, "weighed")], 1),
             future=torch.cat([*_features(window, "future"), *daily], 1).mT.contiguous(),
             nearness=(1 / (1 + window.steps)).expand_as(zeros),
             planned=(departure + window.closures.any(1)).clamp(max=1),

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from deepglo_core.parts.dense import project
-from deepglo_core.parts.ridge import normal_equations, solve_firm_ridge, solve_ridge, solve_shared_ridge
+from deepglo_core.parts.ridge import normal_equations, solve_firm_ridge, solve_shared_ridge
 
 OFFSET_SIZE = 0.03
 
@@ -73,13 +73,14 @@ def _solve_loadings(weights: Tensor, design: Tensor, targets: Tensor) -> Tensor:
     return solution.index_copy_(0, gappy, solve_firm_ridge(*own, noise[gappy]))
 
 
-def follow_plan(unexplained: Tensor, weights: Tensor, known: Tensor, penalty: Tensor) -> Tensor:
-    """(series, known columns): each series' own response to its plan `known` (series, known columns, days).
+def follow_plan(targets: Tensor, weights: Tensor, known: Tensor, penalty: Tensor) -> Tensor:
+    """(series, targets, known columns): the response of `targets` (series, targets, days) to each series' own plan.
 
-    `penalty` (known columns,) is the inverse of the variance expected of a response.
+    `known` is (series, known columns, days), and `penalty` the inverse of the variance expected of each response.
     """
     weighted = known * weights[:, None]
     mean = weighted.sum(-1, keepdim=True) / weights.sum(-1)[:, None, None].clamp(min=1e-12)
     weighted.addcmul_(mean, weights[:, None], value=-1)
-    moment = (unexplained[:, None] @ weighted.mT)[:, 0]
-    return solve_ridge(weighted @ known.mT, moment, penalty * noise_of(unexplained, weights))
+    gram = (weighted @ known.mT + torch.diag_embed(penalty * noise_of(targets[:, 0], weights))).mT
+    responses: Tensor = torch.linalg.solve(gram, weighted @ targets.mT).mT
+    return responses

@@ -67,6 +67,8 @@ class HybridNetwork(nn.Module):
 
     ladder: Tensor
     starting_weights: Tensor
+    seen_range: Tensor
+    """(2, features): the lowest and highest of each that describes a series, in training."""
 
     def __init__(self, sizes: Sizes, config: RetailConfig) -> None:
         super().__init__()
@@ -85,6 +87,8 @@ class HybridNetwork(nn.Module):
             for parameter in module.parameters():
                 nn.init.zeros_(parameter)
         self.register_buffer("ladder", _ladder(), persistent=False)
+        unseen = torch.tensor([[torch.inf], [-torch.inf]]).repeat(1, sizes.static + sizes.levels)
+        self.register_buffer("seen_range", unseen, persistent=config.bounded)
         self.register_buffer("starting_weights", torch.tensor(sizes.starting_weights), persistent=False)
 
     def hidden_weights(self) -> list[Tensor]:
@@ -121,7 +125,7 @@ class HybridNetwork(nn.Module):
         mean, doubt = centre * skew.clamp(-4, 4).exp(), centre.new_zeros(())
         if config.has("baseline"):
             share = (config.baseline_odds + inputs.odds + _within(2 * blending[0], 6)).sigmoid()
-            baseline = inputs.baseline * _within(blending[1], 0.3).exp()
+            baseline = inputs.baseline * _within(blending[1], 0.2).exp()
             doubt = share * (1 - share) * (centre - baseline).square() * inputs.price_effect.square() / 4
             centre, mean = centre.lerp(baseline, share), mean.lerp(baseline, share)
         centre, mean = centre * inputs.price_effect, mean * inputs.price_effect
@@ -152,7 +156,12 @@ class HybridNetwork(nn.Module):
         codes = inputs.attributes
         if self.training:  # so that a series with a new attribute value is nothing new to the network
             codes = codes * (torch.rand(codes.shape, device=codes.device) > self.config.attribute_dropout)
-        described = torch.cat([newest, inputs.static, inputs.levels, 3 * self.attributes(codes).sum(1)], 1)
+        traits, (lowest, highest) = torch.cat([inputs.static, inputs.levels], 1), self.seen_range
+        if self.training:
+            self.seen_range = torch.stack([lowest.minimum(traits.amin(0)), highest.maximum(traits.amax(0))])
+        elif self.config.bounded:  # A series that is larger or steadier than any in training counts as the nearest.
+            traits = traits.clamp(lowest, highest)
+        described = torch.cat([newest, traits, 3 * self.attributes(codes).sum(1)], 1)
         summary = functional.silu(self.summary(described))
         return summary + functional.silu(
             self.deeper(functional.dropout(summary, self.config.summary_dropout, self.training))

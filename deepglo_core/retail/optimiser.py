@@ -35,6 +35,7 @@ class Learner:
                     weight.grad.lerp(momentum.lerp_(weight.grad, 1 - config.momentum), config.momentum)
                 )
                 weight.mul_(1 - rate * config.weight_decay).sub_(direction, alpha=0.3 * rate * max(weight.shape) ** 0.5)
+            self.averaged.seen_range = self.network.seen_range
             for average, weight in zip(self.averaged.parameters(), self.network.parameters(), strict=True):
                 average.lerp_(weight, 1 / (1 + self.steps * config.averaged_share))
 

@@ -24,7 +24,7 @@ CHECKS, PATIENCE, TOLERANCE, TAIL_ORIGINS = 8, 3, 0.01, 28
 def step_budget(series: int, history: int) -> int:
     """A few thousand cells would be learnt by heart in the steps that a larger panel needs."""
     cells = series * history
-    return min(2000, max(400, cells // 1800), max(60, int(3 * cells**0.5)))
+    return min(2000, max(400, cells // 1800), max(30, int(1.5 * cells**0.5)))
 
 
 def tail_days(history: int, horizon: int) -> int:

@@ -131,12 +131,16 @@ class Window:
         # (series, known columns, 3, steps): the day, the day before and the day after.
         self.plan = self.ahead(self.series.known, self.steps + self.steps.new_tensor([[0], [-1], [1]]))
         penalty = torch.full(self.effects.shape[1:], 30.0, device=ratio.device)
+        targets = [ratio + 1 - fit]
         if price is not None:
+            # The basis may hold part of what a price does, so the elasticity is judged without it.
+            targets.append(ratio)
             penalty[price] = 3 / (config.elasticity_spread * self.schema.price_unit) ** 2
-        response = follow_plan(ratio + 1 - fit, weights, self.change, penalty)[:, None]
+        responses = follow_plan(torch.stack(targets, 1), weights, self.change, penalty)
+        response = responses[:, :1]
         self.price_effect = torch.ones_like(self.scale).expand(-1, len(self.steps))
         if price is not None:
-            elasticity = (self.effects[:, price, None] + response[..., price]).clamp(max=0)
+            elasticity = (self.effects[:, price, None] + responses[:, 1:, price]).clamp(max=0)
             self.price_effect = _bounded_exp(elasticity * (self.plan[:, price, 0] - self.usual_known[:, price]))
             self.plan[:, price] = self.usual_known[:, price, None]
         self.planned_change = self.plan[:, :, 0] - self.usual_known
@@ -163,7 +167,10 @@ class Window:
     @cached_property
     def borrowed(self) -> Tensor:
         """(series, groupings), in logs: the siblings' level, which counts for less as the series' own history grows."""
-        return (self.sibling_log_level - self.scale.log()).nan_to_num() * 2 / (1 + self.observed / self.config.week)
+        apart, weeks = (self.sibling_log_level - self.scale.log()).nan_to_num(), self.observed / self.config.week
+        return (
+            2 * apart.clamp(-3, 3) / (1 + weeks + (weeks / 8) ** 3) if self.config.bounded else 2 * apart / (1 + weeks)
+        )
 
     @cached_property
     def closures(self) -> Tensor:

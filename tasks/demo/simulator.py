@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from dateutil.easter import easter
 from numpy.typing import NDArray
 
 Reals = NDArray[np.floating[Any]]
@@ -38,6 +39,9 @@ CATEGORIES = {
     "household": (80, 0.12, 0.6),
     "sweets": (345, 0.40, 1.0),
 }
+SEASONAL_EVERY = 30
+ADVENT_ITEM, EASTER_ITEM, SUMMER_ITEM, BLACK_FRIDAY_ITEM = 11, 17, 21, 22
+"""In each thirty items, the ones with a year of their own."""
 REGIONS = ("north", "south")
 WEEK = np.array([0.9, 0.82, 0.86, 0.98, 1.22, 1.42, 0.8])
 PROMOTED_WEEKS = 0.12
@@ -173,6 +177,24 @@ class Retailer:
         return np.asarray(year * christmas_rush * WEEK[self.dates.day_of_week] ** weekly)
 
     @cached_property
+    def _own_years(self) -> dict[int, Reals]:
+        """(days,): two items sell in one season only, and two peak before an event that moves."""
+        dates = self.dates
+        years = range(dates[0].year, dates[-1].year + 2)
+        black_fridays = [pd.Timestamp(year, 11, 22) + pd.offsets.Week(weekday=4) for year in years]
+        to_easter, to_black_friday = (
+            (events[events.searchsorted(dates)] - dates).days.to_numpy()
+            for events in (pd.DatetimeIndex([easter(year) for year in years]), pd.DatetimeIndex(black_fridays))
+        )
+        day = dates.strftime("%m-%d")
+        return {
+            ADVENT_ITEM: 4.0 * ((day >= "11-15") & (day <= "12-24")),
+            EASTER_ITEM: 1 + 5 * (1 - to_easter / 21).clip(min=0),
+            SUMMER_ITEM: 2.0 * ((day >= "04-15") & (day <= "09-15")),
+            BLACK_FRIDAY_ITEM: 1 + 3.0 * (to_black_friday < 5),
+        }
+
+    @cached_property
     def _shocks(self) -> Reals:
         """(categories, stores, days): what moves many series at once, and nobody plans for."""
         random, days = self._random(0), len(self.dates)
@@ -199,7 +221,7 @@ class Retailer:
         can_sell = self._open & listed
         speed = random.lognormal(0.8, 1.4) * random.lognormal(0, 0.3, (self.stores, 1)) * self._store_sizes
         offer = ((price / usual_price) ** self.elasticity * self.promotion_lift**promo)[:, self._weeks]
-        foreseen = speed * self._seasons[category] * offer * can_sell
+        foreseen = speed * self._seasons[category] * self._own_years.get(item % SEASONAL_EVERY, 1.0) * offer * can_sell
         expected = foreseen * self._shocks[category]
         demand = random.poisson(expected * random.gamma(GAMMA_SHAPE, 1 / GAMMA_SHAPE, expected.shape))
         stock = self._opening_stock(demand, foreseen, phase=item % DAYS_BETWEEN_DELIVERIES)

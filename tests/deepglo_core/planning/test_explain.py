@@ -52,10 +52,18 @@ def test_a_price_cut_is_price(model):
     assert not parts["promotion"].any()
 
 
+def test_the_usual_price_is_the_one_that_an_empty_plan_is_filled_with(model):
+    promoted = planted().query("id == 's0003' and date > '2025-06-27'").assign(price=2.0)
+    model = model.update(promoted)
+    assert not model.explain("s0003")["price"].any()
+    assert not model.explain("s0003", pd.DataFrame({"date": AHEAD, "price": 4.0}))["price"].any()
+    assert (model.explain("s0003", pd.DataFrame({"date": AHEAD, "price": 2.0}))["price"] > 0).all()
+
+
 def test_a_closed_day_is_calendar(model):
     day = model.explain("s0003", EVENT.assign(open=0)).iloc[7]
     assert day["calendar"] == -day["level"] < 0
-    assert not day[["shared_pattern", "price", "promotion", "mean"]].any()
+    assert not day[["season", "event", "shared_pattern", "price", "promotion", "mean"]].any()
 
 
 @pytest.mark.parametrize("name", ["deepglo", "global", "paper", "seasonal_naive"])

@@ -9,17 +9,19 @@ import torch
 from deepglo_core import Roles
 from deepglo_core.data.frames import history_from_frame
 from deepglo_core.parts.calendar import calendar_features
-from deepglo_core.parts.schema import Schema
+from deepglo_core.retail.config import RetailConfig
 from deepglo_core.retail.examples import Sampler
-from deepglo_core.retail.features import Features
 from deepglo_core.retail.network import LEVELS, Outputs
 from deepglo_core.retail.objective import hybrid_loss
+from deepglo_core.retail.patterns import Patterns, learn_patterns
 from deepglo_core.retail.profile import Profile
-from deepglo_core.retail.series import PLAN_MARGIN, Series
+from deepglo_core.retail.series import Series
 from deepglo_core.retail.siblings import GroupSums
+from deepglo_core.retail.spec import PLAN_MARGIN, RetailSchema
+from deepglo_core.retail.window import Context
 from tests.panels import long, weekly
 
-SHAPE, ORIGIN, HORIZON = (4, 100), 80, 7
+SHAPE, ORIGIN, HORIZON = (4, 820), 800, 7
 CLOSED, UNKNOWN = (0, 2), (1, 4)
 """A series, and a step of the horizon."""
 
@@ -37,13 +39,15 @@ def panel():
 
 def examples_of(panel, **changes):
     """One for each series from ORIGIN. What training fixes once comes from the unchanged panel."""
-    schema = Schema.of(panel)
+    schema, patterns = RetailSchema.configured(panel, RetailConfig()), Patterns.none()
     profile, series = Profile.of(panel, Series.of(panel, schema)), Series.of(replace(panel, **changes), schema)
     groups = GroupSums.of(panel.series, [series], profile.groupings, profile.unit, panel.history)
     siblings, attributes = groups.signals().of(panel.series, "cpu"), profile.attribute_codes(panel.series)
     calendar = calendar_features(panel.dates, schema.step, schema.history)
-    features = Features(series, siblings, attributes, schema, profile, HORIZON, calendar)
-    return Sampler(features, None).whole_horizon(ORIGIN, torch.arange(len(panel)))
+    _, seasons = learn_patterns(panel, series, patterns.plan_effects, HORIZON)
+    effects = patterns.of(panel, schema).effects + 0.1
+    context = Context(series, siblings, profile, HORIZON, attributes, calendar, 1.0, effects, seasons)
+    return Sampler(context, None).whole_horizon(ORIGIN, torch.arange(len(panel)))
 
 
 def test_an_example_is_shown_the_days_before_its_origin_and_marked_on_those_from_it(panel):
@@ -70,5 +74,5 @@ def test_a_known_value_is_the_plan_of_its_own_day(panel):
 def test_closed_and_unknown_days_alone_are_left_out_of_the_loss(panel):
     examples = examples_of(panel)
     forecast = torch.full(examples.actual.shape, 5.0, requires_grad=True)
-    hybrid_loss(Outputs(forecast, forecast[..., None].expand(-1, -1, len(LEVELS))), examples).backward()
+    hybrid_loss(Outputs(forecast, forecast[..., None].expand(-1, -1, len(LEVELS))), examples, 0.3).backward()
     assert (forecast.grad == 0).nonzero().tolist() == [list(CLOSED), list(UNKNOWN)]

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from deepglo_core.retail.basis import TCN_DAYS, BasisTCN
+from deepglo_core.retail.basis import BasisTCN
+from deepglo_core.retail.config import RetailConfig
 from tests.panels import WEEK, days, fit, grid, long
 
 
@@ -39,8 +40,8 @@ def test_basis_forecasts_in_training_know_nothing_of_their_own_days():
 
 
 def test_the_untrained_tcn_returns_the_level_of_negative_values_too():
-    misses = torch.randn(5, TCN_DAYS, generator=torch.Generator().manual_seed(0)) - 1
-    torch.testing.assert_close(BasisTCN(5, 3)(misses), misses.mean(1, keepdim=True).expand(-1, 3))
+    misses = torch.randn(5, 56, generator=torch.Generator().manual_seed(0)) - 1
+    torch.testing.assert_close(BasisTCN(5, 3, RetailConfig())(misses), misses.mean(1, keepdim=True).expand(-1, 3))
 
 
 def test_a_correction_to_a_day_before_training_ended_reaches_the_basis():

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from deepglo_core.parts.randomness import seeded
+from deepglo_core.retail.config import RetailConfig
 from deepglo_core.retail.shocks import shared_shock, swap_shocks
 
 
@@ -16,7 +17,7 @@ def test_a_dormant_items_sale_does_not_hide_the_panels_shock():
         shared=torch.where(dormant, 0.0, 1.0)[:, None],
     )
     actual = torch.where(dormant, 50.0 * (torch.arange(256) < 5), 0.8)[:, None]
-    shock = shared_shock(inputs, actual, torch.ones(256, 1, dtype=torch.bool))
+    shock = shared_shock(inputs, actual, torch.ones(256, 1, dtype=torch.bool), RetailConfig())
     assert shock.exp().item() == pytest.approx(0.8, abs=0.01)
 
 

@@ -69,6 +69,15 @@ def test_sales_have_a_weekly_and_a_yearly_shape(simulation):
     assert drinks[7] > 1.4 * drinks[1]
 
 
+def test_some_items_have_a_season_or_an_event_of_their_own():
+    plain = replace(RETAILER, series=96, promotion_lift=1.0, elasticity=0.0).simulate()
+    expected = plain.truth().groupby(["sku", "date"])["expected"].sum()
+    advent, eggs = expected["SIM000012"], expected["SIM000018"]
+    assert advent["2024-12-01":"2024-12-24"].min() > 0 == advent["2024-01-01":"2024-11-14"].max()
+    assert eggs["2024-03-25":"2024-03-30"].sum() > 2.5 * eggs["2024-04-15":"2024-04-20"].sum()
+    assert eggs["2025-04-14":"2025-04-19"].sum() > 2.5 * eggs["2025-03-24":"2025-03-29"].sum()
+
+
 def test_shocks_are_shared_between_items():
     cells = replace(RETAILER, promotion_lift=1.0, elasticity=0.0).simulate().cells
     one, other = cells.expected[cells.listed.all(axis=1) & (cells.open.mean(axis=1) > 0.9)][[0, -1]]
