@@ -11,13 +11,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from deepglo_core.parts.windows import bin_sums, in_bins, last_steps, weighted_mean
+from deepglo_core.parts.windows import bin_sums, in_bins, last_steps
 from deepglo_core.retail.config import RetailConfig
 from deepglo_core.retail.seasons import weekday_shape
 
 LOWEST_INDEX = 0.01
 STRETCH = 3
 """The weeks that make up the level before a shift."""
+SHIFTED = 10
+"""How many of a year's changes between stretches two shifts make large."""
 WANDER = 0.12
 """The share by which any level drifts from some weeks to the next, however much it sells."""
 LASTING = (0.0, 0.5, 0.8, 1.0)
@@ -152,14 +154,17 @@ def _in_season(level: Tensor, index: Tensor, ahead: Tensor, season: Season) -> T
 def _dispersion(sold: Tensor, exposure: Tensor) -> Tensor:
     """(series, 1): the variance over the mean, from the changes between stretches of weeks.
 
-    Each counts by less than its square, so that one shift does not hide itself.
+    The largest are left out, so that a stop and a return do not hide each other. Bursts that come often still count.
     """
     sums = functional.avg_pool1d(last_steps(torch.stack([sold, exposure]), 52), STRETCH, 1) * STRETCH
     rate, inverse = sums[0] / sums[1].clamp(min=1e-6), 1 / sums[1].clamp(min=1e-6)
     both, seen = rate[:, STRETCH:] + rate[:, :-STRETCH], sums[1] > 0
     variance = both / 2 * (inverse[:, STRETCH:] + inverse[:, :-STRETCH])
     changes = (rate[:, STRETCH:] - rate[:, :-STRETCH]).abs() / (variance + 1e-12).sqrt()
-    return weighted_mean(changes * changes.sqrt(), seen[:, STRETCH:] * seen[:, :-STRETCH] * (both > 0)) ** (4 / 3) * 1.5
+    counted = seen[:, STRETCH:] * seen[:, :-STRETCH] * (both > 0)
+    largest = (changes * counted).topk(SHIFTED + 1).values
+    count = counted.sum(1, keepdim=True)
+    return (largest.gather(1, (count * 2 // 7).clamp(max=SHIFTED)) / 1.15).square()
 
 
 def _since_shift(sold: Tensor, exposure: Tensor, dispersion: Tensor, threshold: float) -> tuple[Tensor, Tensor]:

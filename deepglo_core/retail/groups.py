@@ -27,10 +27,13 @@ class GroupTable:
         """Each series' row in each grouping, or -1."""
         return {name: torch.tensor(names.get_indexer(group_names(table, name))) for name, names in self.names.items()}
 
-    def total(self, places: dict[str, Tensor], columns: slice = slice(None)) -> Tensor:
+    def total(self, places: dict[str, Tensor]) -> Tensor:
         """(series, columns): the sum of each series' groups' rows. A group that is unknown adds nothing."""
-        rows = (self.values[name][:, columns][place] * (place >= 0)[:, None] for name, place in places.items())
-        return sum(rows, torch.zeros(()))
+        total = torch.zeros(())
+        for name, place in places.items():
+            rows = self.values[name].index_select(0, place.clamp(min=0))
+            total = rows.index_fill_(0, (place < 0).nonzero()[:, 0], 0).add_(total)
+        return total
 
     def stored(self) -> Stored:
         names = {grouping: names.tolist() for grouping, names in self.names.items()}

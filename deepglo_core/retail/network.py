@@ -119,7 +119,7 @@ class HybridNetwork(nn.Module):
             offset = _within(
                 offset, config.ordinary_effect + (config.planned_effect - config.ordinary_effect) * inputs.planned
             )
-            weights = self.starting_weights[:, None, None] + _within(weights, 1.5)
+            weights = self.starting_weights[:, None, None] + weights.clamp(-1.5, 1.5)
             skew, spread = _within(skew, 0.7), _within(spread, 2.5)
         centre = (offset + level + (weights * inputs.guesses.transpose(0, 1)).sum(0)).clamp(-8, 4).exp()
         mean, doubt = centre * skew.clamp(-4, 4).exp(), centre.new_zeros(())

@@ -23,7 +23,7 @@ def rehearse(
     """`table` holds the sampler's series, and `budget` is the networks' training steps, which bounds the effort."""
     series = sampler.context.series
     last = max(series.history - sampler.context.horizon // 2, series.history * 3 // 4)
-    count = max(2, min(ORIGINS, budget // 10))
+    count = max(2, min(ORIGINS, budget // 4))
     origins = (
         torch.linspace(EARLY_SHARE * series.history, last, count).long().clamp(max=series.history - 1).clamp(min=1)
     )
@@ -32,7 +32,7 @@ def rehearse(
     blocks = rows.to(series.sales.device).split(BLOCK)
     parts = [_outcomes(sampler, ensemble, origin, block) for origin in origins.unique().tolist() for block in blocks]
     described, mean, deviation, actual, unit, weight, scale = (torch.cat(column) for column in zip(*parts, strict=True))
-    persistence = fit_persistence(described, mean, deviation, actual, unit, weight, min(STEPS, budget))
+    persistence = fit_persistence(described, mean, deviation, actual, unit, weight, min(STEPS, 2 * budget))
 
     def in_units(values: Tensor) -> Tensor:
         return torch.unflatten(values * scale, 0, (-1, len(rows))).transpose(0, 1).cpu()

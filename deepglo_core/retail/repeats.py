@@ -122,12 +122,16 @@ def _shrunk(
     `white` is the part of the band's variance that is known to be noise.
     """
     weighted, count = values * weights, _total(weights)
-    total, squares, alone = _total(weighted), _total(weighted * values), _total(weighted.square())
-    products, paired, energy = (
-        (sums / size).sum(1, keepdim=True) for sums in (total.square() - alone, count * squares - alone, squares)
-    )
+    squares = _total(weighted * values)
+    energy = (squares / size).sum(1, keepdim=True)
     variance = energy / count.sum(1, keepdim=True).clamp(min=1e-6) + 1e-12
     expected = expected if white is None else expected * (1 - white / variance).clamp(min=0)
+    if values.shape[1] == 1:
+        return weighted[:, 0] * expected, variance
+    total, alone = _total(weighted), _total(weighted.square())
+    products, paired = (
+        (sums / size).sum(1, keepdim=True) for sums in (total.square() - alone, count * squares - alone)
+    )
     correlation = ((products + PRIOR_PAIRS * energy * expected) / (paired + PRIOR_PAIRS * energy + 1e-12)).clamp(
         0, 0.99
     )

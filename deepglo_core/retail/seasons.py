@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -51,7 +52,7 @@ class Years:
         self.week, self.step, self.end = series.schema.config.week, series.schema.step / DAY, end
         self.numbers = _day_numbers(series.dates[0], series.schema.step, end)
         self.length = int(365 / self.step) // self.week * self.week
-        years = min(years, int(end * self.step / 365) + 1)
+        years = min(years, int((end * self.step - 42) / 365) + 1)  # A few weeks of a year tell nothing.
         wanted = self.numbers[-1] + np.arange(self.length) * self.step - 365 * np.arange(years, 0, -1)[:, None]
         steps = torch.tensor(np.searchsorted(self.numbers, wanted.ravel() - self.step / 2, side="right"))
         there = torch.tensor(wanted.ravel() > self.numbers[0] - self.step / 2) & (steps < end)
@@ -186,7 +187,7 @@ class Seasons:
             past, effect = years.seen(event), torch.zeros(len(series), event.run_up + event.aftermath)
             if event.name in self.tables:
                 effect = self.tables[event.name].total(places) * (event.counts[:, None] > 0)
-            if (repeated := past.counts[:, None] > 1).any():
+            if (repeated := ((past.steps >= years.first) & (past.steps < end)).sum(1, keepdim=True) > 1).any():
                 repeats = years.round_event(past)
                 effect = (
                     effect + repeats.beyond(effect).lasting(config.own_repeat) * _moves(repeats, event.kept) * repeated
@@ -287,6 +288,7 @@ def _moves(repeats: Repeats, kept: bool) -> Tensor:
     return (odds + KEPT_ODDS).sigmoid() if kept else (odds + UNPROVEN_ODDS).sigmoid() * (odds > 0)
 
 
+@lru_cache(maxsize=8)
 def _day_numbers(first: pd.Timestamp, step: pd.Timedelta, steps: int) -> np.ndarray:
     """For `first` and so many dates after it: days counted as if every year had 365."""
     dates = pd.date_range(first, periods=steps + 1, freq=step)
