@@ -95,7 +95,7 @@ def _has_cause(panel: Panel, horizon: int, week: int) -> Flags:
         slice(panel.history - 1, panel.history + horizon + 1),
     )
     cause = np.zeros_like(panel.can_sell[:, ahead])
-    for values in (*panel.numbers.values(), *(labels.codes for labels in panel.labels.values())):
+    for values in (*panel.numbers.values(), *(labels.codes.astype(np.float32) for labels in panel.labels.values())):
         past, planned = np.sort(np.nan_to_num(values[:, lately])), np.nan_to_num(values[:, ahead])
         # What most days share is the usual value. A temperature has none, and is unusual outside its range.
         usual = past[:, past.shape[1] // 2, None]

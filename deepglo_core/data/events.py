@@ -6,13 +6,24 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
 
-from dateutil.easter import EASTER_ORTHODOX, EASTER_WESTERN, easter
-from dateutil.relativedelta import FR, SU, TH, relativedelta
+import pandas as pd
+from pandas.tseries.offsets import Easter, LastWeekOfMonth, WeekOfMonth
 
 from deepglo_core.data.public_holidays import holidays_in
 
 ORTHODOX = {"BG", "BY", "CY", "EG", "ET", "GE", "GR", "MD", "ME", "MK", "RO", "RS", "RU", "UA"}
 CHRISTIAN = "Easter|Good Friday|Christmas"
+SECOND_SUNDAY = WeekOfMonth(week=1, weekday=6)
+MOTHERS_DAYS: dict[str, tuple[int, int | pd.offsets.BaseOffset]] = {
+    "ES HU LT PT": (5, WeekOfMonth(week=0, weekday=6)),
+    "DO DZ FR MA SE TN": (5, LastWeekOfMonth(weekday=6)),
+    "NO": (2, SECOND_SUNDAY),
+    "AR": (10, WeekOfMonth(week=2, weekday=6)),
+    "GT MX SV": (5, 10),
+    "PL": (5, 26),
+    "AE BH EG IQ JO KW LB OM QA SA": (3, 21),
+}
+"""The month and day where it is not the second Sunday of May, nor in Lent."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +43,8 @@ class Event:
 
 
 def _from_easter(days: int, country: str, year: int) -> list[dt.date]:
-    return [easter(year, EASTER_ORTHODOX if _code(country) in ORTHODOX else EASTER_WESTERN) + dt.timedelta(days)]
+    easter = Easter(method=2) if _code(country) in ORTHODOX else Easter()
+    return [(pd.Timestamp(year, 1, 1) + easter).date() + dt.timedelta(days)]
 
 
 def _from_holidays(pattern: str, source: str, country: str, year: int) -> list[dt.date]:
@@ -43,26 +55,17 @@ def _from_holidays(pattern: str, source: str, country: str, year: int) -> list[d
 
 
 def _mothers_day(country: str, year: int) -> list[dt.date]:
-    first, code = dt.date(year, 1, 1), _code(country)
+    code = _code(country)
     if code in {"GB", "IE", "NG"}:
         return _from_easter(-21, "", year)
-    for countries, rule in {
-        "ES PT HU LT": relativedelta(month=5, weekday=SU(1)),
-        "FR SE DZ MA TN DO": relativedelta(month=5, day=31, weekday=SU(-1)),
-        "NO": relativedelta(month=2, weekday=SU(2)),
-        "AR": relativedelta(month=10, weekday=SU(3)),
-        "MX GT SV": relativedelta(month=5, day=10),
-        "PL": relativedelta(month=5, day=26),
-        "AE BH EG IQ JO KW LB OM QA SA": relativedelta(month=3, day=21),
-    }.items():
-        if code in countries.split():
-            day = first + rule
-            return [day + dt.timedelta(7 * (code == "FR" and day == easter(year) + dt.timedelta(49)))]
-    return [first + relativedelta(month=5, weekday=SU(2))]
+    month, rule = next((day for codes, day in MOTHERS_DAYS.items() if code in codes.split()), (5, SECOND_SUNDAY))
+    day = dt.date(year, month, rule) if isinstance(rule, int) else rule.rollforward(pd.Timestamp(year, month, 1)).date()
+    gives_way_to_pentecost = code == "FR" and [day] == _from_easter(49, "", year)
+    return [day + dt.timedelta(7 * gives_way_to_pentecost)]
 
 
 def _black_friday(country: str, year: int) -> list[dt.date]:
-    return [dt.date(year, 11, 1) + relativedelta(weekday=TH(4)) + relativedelta(weekday=FR)]
+    return [WeekOfMonth(week=3, weekday=3).rollforward(pd.Timestamp(year, 11, 1)).date() + dt.timedelta(1)]
 
 
 def _holiday(name: str, run_up: int, aftermath: int, pattern: str, source: str) -> Event:

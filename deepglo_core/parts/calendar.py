@@ -17,8 +17,11 @@ def season_length(step: pd.Timedelta) -> int:
     return max(1, round(DAY / step if step < DAY else YEAR_DAYS * DAY / step))
 
 
-def calendar_features(dates: pd.DatetimeIndex, step: pd.Timedelta, history: int) -> Tensor:
-    """(dates, features). A cycle is left out unless `history` steps repeat it: seen once, it only names the date."""
+def calendar_features(dates: pd.DatetimeIndex, step: pd.Timedelta, history: int, monthly: bool = False) -> Tensor:
+    """(dates, features). A cycle is left out unless `history` steps repeat it: seen once, it only names the date.
+
+    `monthly` gives steps of a week the time of the month too.
+    """
     days_seen = history * (step / DAY)
     columns = []
     if step <= DAY:
@@ -28,6 +31,8 @@ def calendar_features(dates: pd.DatetimeIndex, step: pd.Timedelta, history: int)
     if step == DAY and days_seen > 180:
         columns.append(_waves((dates.day - 1) / dates.days_in_month, 3))
         columns.append(np.column_stack([dates.is_month_start, dates.is_month_end]))
+    elif monthly and days_seen > 180:
+        columns.append(_waves((dates.day - 1) / dates.days_in_month, 2))
     columns.append(_waves(dates.day_of_year / YEAR_DAYS, 3) * (days_seen > 2 * YEAR_DAYS))
     return torch.tensor(np.column_stack(columns), dtype=torch.float32)
 

@@ -43,4 +43,5 @@ def bin_sums(bins: Tensor) -> Tensor:
 
 def in_bins(values: Tensor, width: int) -> Tensor:
     """(..., steps) to (..., bins, width), with zeros in front of a first bin that is short."""
-    return last_steps(values, -(-values.shape[-1] // width) * width).unflatten(-1, (-1, width))
+    bins = -(-values.shape[-1] // width)
+    return torch.unflatten(last_steps(values, bins * width), -1, (bins, width))

@@ -67,8 +67,9 @@ def explain_series(
     # A discount sells more during a promotion. The two share that evenly, as the mean over both orders.
     price = ((mean - no_price) + (no_promotion - neither)) / 2
     promotion = ((mean - no_promotion) + (no_price - neither)) / 2
-    own = [level, in_season - out_of_season, no_offer - in_season, out_of_season - calendar_only]
-    parts = dict(zip(PARTS, [*own, neither - sum(own), price, promotion], strict=True))
+    own = [in_season - out_of_season, no_offer - in_season, out_of_season - calendar_only]
+    calendar = neither - (no_offer - calendar_only) - level
+    parts = dict(zip(PARTS, [level, *own, calendar, price, promotion], strict=True))
     return Explanation(pd.DataFrame({"date": forecast.dates, **parts, "mean": mean}), method, ordinary)
 
 

@@ -20,6 +20,7 @@ STRETCH = 3
 """The weeks that make up the level before a shift."""
 SHIFTED = 10
 """How many of a year's changes between stretches two shifts make large."""
+
 WANDER = 0.12
 """The share by which any level drifts from some weeks to the next, however much it sells."""
 LASTING = (0.0, 0.5, 0.8, 1.0)
@@ -120,7 +121,14 @@ class Baseline:
         size = torch.stack([move.abs(), (ahead / last_week).log().abs(), 2 * vacated.abs()]).amax(0)
         odds = (_odds(size) * (ONE_YEAR + (1 - ONE_YEAR) * season.proven[:, 1:])).maximum(_odds(cycle.abs()))
         odds = odds.maximum(FIRM_ODDS * shift_trust * settled)
-        forecast = _in_season(level, index, ahead, season) * cycle.exp() * effect_ahead
+        # Unless it has shifted, a level drifts back towards that of the year.
+        usual = season.mean.where(season.mean.isfinite(), level / index) * index
+        back = config.reversion * (1 - settled) * (1 - (-steps / (13 * week)).exp())
+        forecast = (
+            _in_season(level.lerp(usual.clamp(level / 2, level * 2), back), index, ahead, season)
+            * cycle.exp()
+            * effect_ahead
+        )
         return cls(forecast, move, cycle, vacated, odds, level, shift, surge)
 
 
@@ -145,7 +153,7 @@ def _in_season(level: Tensor, index: Tensor, ahead: Tensor, season: Season) -> T
     """
     mean, rise = season.mean.where(season.mean.isfinite(), level / index), ahead / index
     usual = mean * index + 1e-9
-    pad = usual * (rise / torch.where(level > usual, 4, 10)).clamp(max=100) ** 3
+    pad = usual * (rise / (4 + 8 * (1 - level / usual).clamp(min=0).square())).clamp(max=100) ** 3
     scaled = mean * ahead * (level + pad) / (usual + pad)
     unrefuted = mean * (ahead - index) * (1 - season.year_ago / usual).clamp(min=0)
     return scaled.maximum(level * rise.clamp(max=1)).maximum(unrefuted)

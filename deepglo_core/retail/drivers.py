@@ -60,8 +60,10 @@ def design_matrix(dates: pd.DatetimeIndex, plan: Tensor, schema: RetailSchema) -
         columns += [time_of_day, time_of_day * torch.tensor(dates.day_of_week >= 5)[:, None]]
     else:
         columns += [0.3 * bumps(year, 12), 0.7 * bumps(year, 52)]
+    month = (dates.day - 1) / dates.days_in_month
+    if schema.weeks_in_month:
+        columns += [0.6 * bumps(month, 8)]
     if schema.step == DAY:
-        month = (dates.day - 1) / dates.days_in_month
         columns += [0.6 * bumps(month, 10), 0.3 * bumps(month, 30), 0.3 * bumps(year, 183)]
     return torch.cat(columns, 1)
 

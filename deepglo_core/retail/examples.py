@@ -140,7 +140,7 @@ class Sampler:
         return Examples(inputs, sold / inputs.scale[:, None], out, weight, shock)
 
     def _visible_days(self, days: int) -> Tensor:
-        """Some histories are cut short at random, and some to a few days at most, so that the network meets new items."""
+        """Some histories are cut short at random, and some to a few days, so that the network meets new items."""
         choice, share = torch.rand(2, self.config.batch)
         visible = (share * days).where(choice < self.config.shortened_share, torch.inf)
         new = ((20 * share - 8) * self.config.week / 7).where((share < 0.2) | (share > 0.4), 0)

@@ -123,7 +123,7 @@ def noise(window: Window) -> Tensor:
 
 @feature("static")
 def loadings(window: Window) -> Tensor | None:
-    return window.shape and 0.3 * window.shape.loadings.clamp(-3, 3)
+    return 0.3 * window.shape.loadings.clamp(-3, 3) if window.shape else None
 
 
 @feature("level")
@@ -160,7 +160,7 @@ def sibling_level(window: Window) -> Tensor:
 
 @feature("level")
 def baseline_level(window: Window) -> Tensor | None:
-    return window.baseline and (window.baseline.level + 0.02).log()
+    return (window.baseline.level + 0.02).log() if window.baseline else None
 
 
 @feature("daily", weight=0.5)
@@ -193,7 +193,7 @@ def global_at_level(window: Window) -> Tensor:
 
 @feature("daily")
 def global_(window: Window) -> Tensor | None:
-    return window.shape and window.shape.forecast[:, None, window.steps].log()
+    return window.shape.forecast[:, None, window.steps].log() if window.shape else None
 
 
 @feature("daily", weight=0.4)
@@ -203,18 +203,18 @@ def plan_effect(window: Window) -> Tensor:
 
 @feature("daily", weight=0.4)
 def seasonal_move(window: Window) -> Tensor | None:
-    return window.baseline and window.baseline.move.clamp(-1.5, 1.5)[:, None]
+    return window.baseline.move.clamp(-1.5, 1.5)[:, None] if window.baseline else None
 
 
 @feature("daily", weight=0.5)
 def cycle(window: Window) -> Tensor | None:
-    return window.baseline and window.baseline.cycle.clamp(-1.5, 1.5)[:, None]
+    return window.baseline.cycle.clamp(-1.5, 1.5)[:, None] if window.baseline else None
 
 
 @feature("daily", weight=-0.3)
 def vacated(window: Window) -> Tensor | None:
     """The global forecast goes by the date, so it expects last year's Easter again."""
-    return window.baseline and window.baseline.vacated[:, None]
+    return window.baseline.vacated[:, None] if window.baseline else None
 
 
 @feature("weighed")

@@ -18,7 +18,7 @@ from deepglo_core.data.history import History
 from deepglo_core.data.panel import Panel
 from deepglo_core.data.spread import SharedErrors, Spread
 from deepglo_core.forecaster import Diagnostics, Runtime, Stored, require_horizon
-from deepglo_core.parts.calendar import DAY, YEAR_DAYS, calendar_features
+from deepglo_core.parts.calendar import DAY, YEAR_DAYS
 from deepglo_core.parts.rolling import add_up, days_since, require_rolled
 from deepglo_core.retail.ensemble import Calibration, Ensemble
 from deepglo_core.retail.factors import Factors
@@ -84,7 +84,7 @@ class Hybrid:
         spread = replace(Spread.usual(np.zeros_like(mean)), shared=self.shared_errors)
         ensemble, persistence = (_on(device, network) for network in (self.ensemble, self.persistence))
         siblings, attributes = self.signals.of(panel.series, device), self.profile.attribute_codes(panel.series)
-        calendar = calendar_features(panel.dates, self.schema.step, self.schema.history).to(device)
+        calendar = self.schema.calendar(panel.dates).to(device)
         view = self.factors.view.to(device) if self.factors and self.factors.view else None
         patterns = self.patterns.of(panel, self.schema)
         for block, part in in_blocks(panel):

@@ -17,8 +17,8 @@ from deepglo_core.parts.calendar import DAY, YEAR_DAYS
 from deepglo_core.retail.config import RetailConfig
 
 NEVER = -(10**6)
-MOST_A_YEAR, LARGEST_SHARE = 4, 0.15
-"""What a plan marks more often than this, or on a larger share of days, is a promotion and no event."""
+MOST_A_YEAR, LONGEST_SPELL = 4, 31 * DAY
+"""What a plan marks more often than this, or for longer, is a promotion and no event."""
 
 PlanEvent = tuple[str, str | None]
 """A known column and one of its labels. With no label, it is a number that is 0 or blank on most days."""
@@ -106,10 +106,8 @@ def events_in_plan(panel: Panel, labels: dict[str, tuple[str, ...]]) -> list[Pla
     years, past = max(1, panel.history * (panel.step / DAY) / YEAR_DAYS), panel.take(days=slice(panel.history))
 
     def is_rare(marked: Flags) -> bool:
-        marked = marked[marked.any(1)]
-        return (
-            bool(len(marked)) and marked.mean() < LARGEST_SHARE and _starts(marked).sum(1).mean() <= MOST_A_YEAR * years
-        )
+        spells, rows = _starts(marked).sum(), marked.any(1).sum()
+        return bool(0 < spells <= MOST_A_YEAR * years * rows and marked.sum() / spells <= LONGEST_SPELL / panel.step)
 
     return [event for event in candidates if is_rare(_marked(past, *event))]
 
@@ -145,5 +143,5 @@ def _of_calendar(panel: Panel) -> Iterator[Occurrences]:
         kept = torch.tensor([event.is_kept_in(country) for country in countries])
         run_up, aftermath = (max(1, round(length / days)) for length in (event.run_up, event.aftermath))
         for is_kept in kept.unique().tolist():
-            name, own = f"{event.name}{'' if is_kept else '?'}", steps.where(kept[:, None] == is_kept, NEVER)
-            yield Occurrences(name, run_up, aftermath, own[rows], YEAR_DAYS / days, is_kept)
+            name, its_steps = f"{event.name}{'' if is_kept else '?'}", steps.where(kept[:, None] == is_kept, NEVER)
+            yield Occurrences(name, run_up, aftermath, its_steps[rows], YEAR_DAYS / days, is_kept)

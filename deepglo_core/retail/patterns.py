@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -83,19 +83,20 @@ class OwnPatterns:
 def learn_patterns(
     panel: Panel, series: Series, plan_effects: GroupTable, horizon: int
 ) -> tuple[Patterns, Callable[[int], SeasonalIndex]]:
-    """Also returns the seasonal index for each origin in training, which is learnt from earlier sales alone."""
+    """Also returns the seasonal index for each origin in training, which is learnt from earlier sales alone. Only
+    the choice of groupings, and how far years agree, are those of all the days."""
     schema, config, patterns = series.schema, series.schema.config, replace(Patterns.none(), plan_effects=plan_effects)
     own, end = patterns.of(panel, schema), series.history - config.season_gap
     log_effect, stride = own.log_effect(series), max(config.season_gap, horizon // 2)
     plan_events = events_in_plan(panel, schema.labels) if config.has("events") else []
     events, groupings = find_occurrences(panel, plan_events, config), dict[str, Grouping]()
 
-    def learn(end: int, events: list[Occurrences]) -> Seasons:
+    def learn(end: int, events: list[Occurrences], agreement: Sequence[tuple[float, float]] = ()) -> Seasons:
         if end < 4 * config.week or not config.has("baseline"):
             return patterns.seasons
         years = Years(series, log_effect, end, config.sibling_years)
         groupings.update(groupings or season_groupings(panel.series, years, config.series_per_value))
-        return Seasons.learn(years, events, groupings, config.sibling_repeat)
+        return Seasons.learn(years, events, groupings, config.sibling_repeat, agreement)
 
     learnt = learn(end, events)
     if len(plan_events) > config.max_plan_events:
@@ -113,7 +114,7 @@ def learn_patterns(
     def index(segment: int) -> SeasonalIndex:
         first = series.history - (segment + 1) * stride + 1
         end = first - config.season_gap
-        earlier = learn(end, near(events, range(end, first + stride + horizon)))
+        earlier = learn(end, near(events, range(end, first + stride + horizon)), learnt.agreement)
         return replace(own, seasons=earlier).index(series, horizon, first, stride)
 
     patterns = replace(patterns, seasons=replace(learnt, plan_events=tuple(plan_events)))

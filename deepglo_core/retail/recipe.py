@@ -9,7 +9,7 @@ from deepglo_core.data.history import History
 from deepglo_core.data.panel import Panel
 from deepglo_core.errors import ModelError
 from deepglo_core.forecaster import Forecaster, Runtime, Stored
-from deepglo_core.parts.calendar import DAY, calendar_features
+from deepglo_core.parts.calendar import DAY
 from deepglo_core.parts.randomness import seeded
 from deepglo_core.parts.rolling import add_up
 from deepglo_core.parts.sampling import sample_panel
@@ -76,7 +76,7 @@ def _fit_hybrid(
         groups = add_up(partial(_group_sums, history, schema, profile, panel.series), history, runtime)
     siblings = groups.signals().of(panel.series, runtime.device)
     attributes = profile.attribute_codes(panel.series).to(runtime.device)
-    calendar = calendar_features(panel.dates, schema.step, schema.history).to(runtime.device)
+    calendar = schema.calendar(panel.dates).to(runtime.device)
     patterns, seasons = learn_patterns(panel, series, plan_effects, horizon)
     series = series.to(runtime.device)
     effects = patterns.of(panel, schema).effects.to(runtime.device)

@@ -6,6 +6,7 @@ so a slow seller keeps its summer and loses its lucky days, and a steady one kee
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -88,6 +89,17 @@ class Repeats:
             lasting[:, : by_day.shape[1]] += by_day
         return lasting
 
+    def agreement(self) -> tuple[float, float]:
+        """The mean correlation between the weeks of the two newest repeats, and from 0 to 1 how well it is measured."""
+        _, by_week, weights = self.weekly()
+        if by_week.shape[1] < 2:
+            return 0.0, 0.0
+        (older, newer), both = by_week[:, -2:].unbind(1), weights[:, -1] * weights[:, -2]
+        squares = ((older.square() + newer.square()) * both).sum(1) + 1e-9
+        correlations, weeks = 2 * (older * newer * both).sum(1) / squares, both.sum(1)
+        share = float((correlations * weeks).sum() / (weeks.sum() + 1e-9))
+        return max(0.0, share), min(1.0, float(weeks.max()) / 30) * float(weeks.sum() / (weeks.sum() + 100))
+
     def odds_of_moving(self) -> Tensor:
         """(series,), in logs: whether the repeats agree better by the days from the event than by date."""
         assert self.year_before is not None
@@ -102,7 +114,7 @@ class Repeats:
             return ((errors.square() * weights).sum((1, 2)) + 1e-4).log()
 
         by_date, by_event = scatter((sales - self.year_before)[:, 1:].nan_to_num()), scatter(sales.diff(dim=1))
-        return (by_date - by_event) * count.sum((1, 2)) / (2 * self.week**0.5)
+        return (by_date - by_event) * count.sum((1, 2)) / (2 * math.sqrt(self.week))
 
 
 def _mean(values: Tensor, weights: Tensor) -> Tensor:

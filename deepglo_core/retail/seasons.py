@@ -132,26 +132,36 @@ class Seasons:
     """The day number that the yearly pattern starts on."""
     repeated: float = 0.0
     """The share of the year that was seen twice."""
+    agreement: tuple[tuple[float, float], ...] = ()
+    """For each grouping and then for single series: how far their years agree, and how well that is measured."""
     plan_events: tuple[PlanEvent, ...] = ()
 
     @classmethod
     def learn(
-        cls, years: Years, events: Sequence[Occurrences], groupings: dict[str, Grouping], repeat: float
+        cls,
+        years: Years,
+        events: Sequence[Occurrences],
+        groupings: dict[str, Grouping],
+        repeat: float,
+        agreement: Sequence[tuple[float, float]] = (),
     ) -> Seasons:
+        """`repeat` is what is expected of one year until `agreement` says otherwise. That is measured if not given."""
         weekly, _, seen = years.by_date().weekly()
         jumps = weighted_mean(weekly.diff().square().flatten(1), (seen[..., 1:] * seen[..., :-1]).flatten(1))[:, 0]
         # Part of a year is a poor guide to the yearly mean that its values are multiples of.
         precision = seen[:, -1].mean(1).square() / (jumps + 0.05)
-        tables = {}
+        tables, measured = {}, list(agreement)
 
         def pool(name: str, repeats: Repeats, kept: bool | None) -> Tensor:
-            total, rows = torch.zeros(()), {}
-            for column, grouping in groupings.items():
+            total, rows = torch.zeros(()), dict[str, Tensor]()
+            for level, (column, grouping) in enumerate(groupings.items()):
                 many = 1 - MANY_SIBLINGS / (grouping.sums(precision.sign())[:, None] + MANY_SIBLINGS)
                 pooled = (repeats.beyond(total) if rows else repeats).pooled(grouping, precision)
-                rows[column] = pooled.lasting(repeat * many, many)
-                if kept is not None:
-                    rows[column] *= _moves(pooled, kept)
+                if kept is None:
+                    measured.extend([] if agreement else [pooled.agreement()])
+                    rows[column] = pooled.lasting(*_expected(measured[level], repeat * many, many))
+                else:
+                    rows[column] = pooled.lasting(repeat * many, many) * _moves(pooled, kept)
                 total = total + rows[column][grouping.codes]
             tables[name] = GroupTable({column: grouping.names for column, grouping in groupings.items()}, rows)
             return total
@@ -159,8 +169,11 @@ class Seasons:
         for event in events:
             if (past := years.seen(event)).counts.max() > (not event.kept):
                 years.take_out(past, pool(event.name, years.round_event(past), event.kept))
-        pool(YEAR, years.by_date(), None)
-        return cls(tables, float(years.numbers[-1]), float((seen.amax(0).sign().sum(0) > 1).float().mean()))
+        shared = pool(YEAR, years.by_date(), None)
+        measured.extend([] if agreement else [years.by_date().beyond(shared).agreement()])
+        return cls(
+            tables, float(years.numbers[-1]), float((seen.amax(0).sign().sum(0) > 1).float().mean()), tuple(measured)
+        )
 
     def places(self, table: pd.DataFrame) -> dict[str, Tensor]:
         return self.tables[YEAR].places(table) if self.tables else {}
@@ -209,12 +222,15 @@ class Seasons:
             share = share.where(log_mean.isfinite(), 1).clamp(0.2, 5)
             years.values *= share[..., None]
             weeks = -(-(dates.stop - end) // config.week)
-            pattern = shared + years.by_date().beyond(shared).lasting(config.own_repeat, weeks=weeks)
+            expected = _expected(self.agreement[-1] if self.agreement else (0, 0), config.own_repeat, 0.0)
+            pattern = shared + years.by_date().beyond(shared).lasting(*expected, weeks=weeks)
             numbers = _day_numbers(series.dates[0] + dates.start * step, step, len(dates) - 1)
             index, log_mean = pattern.index_select(1, years.phases(numbers)).add_(1), log_mean - share.log()
         gap, counts = config.season_gap, years.weights[..., : dates.stop - end].sign().sum(1)
-        repeats = (counts - 1).clamp_(max=1).where(counts > 0, self.repeated)
-        proven = torch.stack([repeats[:, :gap].mean(1), repeats[:, gap:].mean(1)], 1)
+        # Where the panel's years agree closely, one year is nearly as good as two.
+        once = max((share**2 * weight for share, weight in self.agreement[1:]), default=0)
+        twice = (counts - 1).clamp_(once, 1).where(counts > 0, max(once, self.repeated))
+        proven = torch.stack([twice[:, :gap].mean(1), twice[:, gap:].mean(1)], 1)
         vacated = earlier.sub_(added.clamp(earlier.clamp(max=0), earlier.clamp(min=0)))
         return SeasonalIndex(dates, index.add_(added).clamp_(min=0), vacated, log_mean, proven)
 
@@ -224,6 +240,7 @@ class Seasons:
                 "names": list(self.tables),
                 "start": self.year_start,
                 "repeated": self.repeated,
+                "agreement": self.agreement,
                 "plan_events": self.plan_events,
             },
             {},
@@ -240,6 +257,7 @@ class Seasons:
             tables,
             values["start"],
             values["repeated"],
+            tuple((share, weight) for share, weight in values["agreement"]),
             tuple((column, label) for column, label in values["plan_events"]),
         )
 
@@ -273,13 +291,21 @@ def _without_outages(rate: Tensor, weights: Tensor, week: int) -> Tensor:
 
 
 def _add(cells: Tensor, places: Tensor, effect: Tensor) -> None:
-    """Add an event's `effect` (series, days) at those of its `places` (series, occurrences, days) that are in `cells`."""
+    """Add an event's `effect` (series, days) at its `places` (series, occurrences, days), where `cells` has them."""
     inside = (places >= 0) & (places < cells.shape[1])
     if len(places) > 1:
         effects = (effect[:, None] * inside).flatten(1)
         cells.scatter_add_(1, places.clamp(0, cells.shape[1] - 1).flatten(1), effects)
     elif inside.any():
         cells.index_add_(1, places[inside], effect.index_select(1, inside.nonzero()[:, 2]))
+
+
+def _expected(
+    agreement: tuple[float, float], repeat: Tensor | float, shared: Tensor | float
+) -> tuple[Tensor | float, Tensor | float]:
+    """The arguments of `Repeats.lasting`, moved from their defaults to what the panel has shown."""
+    share, weight = agreement
+    return repeat + (share - repeat) * weight, shared + (1 - shared) * share * weight
 
 
 def _moves(repeats: Repeats, kept: bool) -> Tensor:

@@ -5,8 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+import pandas as pd
+from torch import Tensor
+
 from deepglo_core.data.panel import Panel
-from deepglo_core.parts.calendar import DAY, season_length
+from deepglo_core.parts.calendar import DAY, calendar_features, season_length
 from deepglo_core.parts.schema import Schema
 from deepglo_core.retail.config import FORMAT_1, RetailConfig
 
@@ -50,6 +53,14 @@ class RetailSchema(Schema, frozen=True):
         return None
 
     @property
+    def weeks_in_month(self) -> bool:
+        """Whether steps longer than a day are told the time of the month, for pay days."""
+        return self.config.week == 1 and self.step <= 7 * DAY
+
+    def calendar(self, dates: pd.DatetimeIndex) -> Tensor:
+        return calendar_features(dates, self.step, self.history, self.weeks_in_month)
+
+    @property
     def price_unit(self) -> float:
         """One unit of the scaled price column, in logs."""
         return self.numbers[self.price].deviation if self.price else 1.0
@@ -77,7 +88,7 @@ class RetailSchema(Schema, frozen=True):
 
 
 def _closes(panel: Panel, name: str) -> bool:
-    """Only where chance could not do it: most series sell on most days, and the zeros are not one item's or one day's."""
+    """Only where chance could not do it: most days have sales, and the zeros are not one item's or one day's."""
     zero = panel.numbers[name][:, : panel.history] == 0
     if not zero.any() or (panel.demand[zero] > 0).any():
         return False

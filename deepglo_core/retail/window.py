@@ -48,6 +48,18 @@ class Window:
     Sales and levels are multiples of `scale`, and are what the usual price would have sold.
     """
 
+    sales: Tensor
+    seen: Tensor
+    change: Tensor
+    """(series, known columns, days): the plan less its usual values."""
+    planned_change: Tensor
+    """The same, for the steps ahead."""
+    lift: Tensor
+    expected: Tensor
+    """Each day's multiple of its trailing level, as the basis and the plan explain it."""
+    global_with_plan: Tensor
+    effects: Tensor
+
     def __init__(
         self,
         context: Context,

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from dateutil.easter import easter
 from numpy.typing import NDArray
 
 Reals = NDArray[np.floating[Any]]
@@ -181,10 +180,11 @@ class Retailer:
         """(days,): two items sell in one season only, and two peak before an event that moves."""
         dates = self.dates
         years = range(dates[0].year, dates[-1].year + 2)
+        easters = [pd.Timestamp(year, 1, 1) + pd.offsets.Easter() for year in years]
         black_fridays = [pd.Timestamp(year, 11, 22) + pd.offsets.Week(weekday=4) for year in years]
         to_easter, to_black_friday = (
             (events[events.searchsorted(dates)] - dates).days.to_numpy()
-            for events in (pd.DatetimeIndex([easter(year) for year in years]), pd.DatetimeIndex(black_fridays))
+            for events in (pd.DatetimeIndex(easters), pd.DatetimeIndex(black_fridays))
         )
         day = dates.strftime("%m-%d")
         return {

@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from dateutil.easter import easter
 
 from deepglo_core import Roles
 from deepglo_core.data.frames import history_from_frame
@@ -13,6 +12,7 @@ from tests.panels import fit, grid, long
 DATES = pd.date_range("2021-09-01", "2025-09-30")
 DAY = DATES.strftime("%m-%d")
 FAIRS = pd.to_datetime(["2022-06-11", "2023-07-08", "2024-06-01", "2025-06-28"])
+EASTERS = pd.to_datetime(["2022-04-17", "2023-04-09", "2024-03-31", "2025-04-20"])
 EIDS = pd.to_datetime(["2022-05-02", "2023-04-21", "2024-04-10", "2025-03-30"])
 
 
@@ -24,7 +24,7 @@ RATES = {
     "advent": 25.0 * ((DAY >= "11-20") & (DAY <= "12-24")),
     "summer": 30.0 * DATES.month.isin([5, 6, 7, 8]),
     "roses": np.where(DAY.isin(["02-13", "02-14"]), 80, 10),
-    "eggs": np.where(around(map(easter, range(2022, 2026)), -13, -1), 80, 20),
+    "eggs": np.where(around(EASTERS, -13, -1), 80, 20),
     "dates": np.where(around(EIDS, -30, -1), 60, 15),
     "pumpkins": np.where((DAY >= "10-17") & (DAY <= "10-31"), 50, 5),
     "bunting": np.where(around(FAIRS, -14, -1), 60, np.where(around(FAIRS, 1, 7), 5, 20)),
