@@ -28,7 +28,7 @@ def measure(task: Task) -> list[Row]:
     def history(rows: pd.DataFrame) -> History:
         described = attributes[attributes["id"].isin(rows["id"].unique())]
         columns = {"keys": ["id"], "date": "date", "demand": "demand", "roles": roles}
-        return history_from_frame(rows, attributes=described, as_of=as_of, **columns)
+        return history_from_frame(rows, attributes=described, new_items="all", as_of=as_of, **columns)
 
     model = fit_forecaster("deepglo", history(sales[~is_hidden]), horizon, ModelSettings(), Runtime())
     recent = sales[~is_hidden & on_sale & age.between(0, AVERAGED_DAYS - 1)].merge(attributes)

@@ -1,25 +1,23 @@
-"""Run consecutive scheduled nights of Rossmann's sales, with late files, corrections and kills mixed in.
+"""Run a year of scheduled nights for a small simulated shop, with faulty deliveries and kills mixed in.
 
-python benchmarks/soak.py DATA_FOLDER [--nights 60]
+python benchmarks/soak.py [--nights 365]
 
-The folder holds `rossmann/sales.parquet` and `rossmann/series.parquet`. The server, flows and kills are real. The
-clock is simulated, and each run is forked from a process that has done the imports, which are therefore not timed.
-A soak of the default length that finds no problem rewrites the table of costs in docs/operations.md.
+The server, flows and kills are real, and the clock is simulated. Nights run in this process, or in a fork if they are
+to be killed, so imports are not timed. A soak of the default length that finds no problem rewrites the table of costs
+in docs/operations.md.
 """
 
 import argparse
 import multiprocessing
 import os
-import resource
 import secrets
+import shutil
 import sys
 import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
-from functools import partial
-from multiprocessing.connection import Connection
 from pathlib import Path
 from threading import Timer
 from unittest.mock import patch
@@ -28,23 +26,29 @@ from uuid import UUID
 import numpy as np
 import pandas as pd
 from results_doc import DOCS, rewrite, table
-from soak_checks import check_published, check_the_end
-from soak_feed import REGIONS, ZONE, Feed, deliver
+from soak_checks import check_published, check_store, check_the_end
+from soak_feed import ZONE, Feed, deliver
 
 from deepglo.deployments.server import prefect_session
 from deepglo.deployments.server.local import NO_ANALYTICS, local_server
 from deepglo.deployments.server.session import check_server, prefect_environment
+from deepglo.tasks import ingest
 from deepglo.tasks.project import Project
 
-NIGHTS = 60
+NIGHTS = 365
 CALM = "calm"
 CORRECTION = "an earlier file is corrected"
-LATE_REGION = "one region's file is a day late"
+LATE_STORE = "one store's file is a day late"
 LATE = "all files come during the wait"
 TOO_LATE = "all files miss the deadline"
 KILLED = "killed, and left to the next night"
 RESUMED = "killed, and resumed"
-FAULTS = (CORRECTION, LATE_REGION, LATE, TOO_LATE, KILLED, RESUMED)
+HALF_WRITTEN = "the export is read half-written"
+MISDATED = "a week comes with last year's dates"
+FOREIGN = "another firm's file is withdrawn"
+MOVED = "a file is moved, then corrected"
+NO_CACHE = "the cache is deleted"
+FAULTS = (CORRECTION, LATE_STORE, LATE, TOO_LATE, KILLED, RESUMED, HALF_WRITTEN, MISDATED, FOREIGN, MOVED, NO_CACHE)
 
 FORKS = multiprocessing.get_context("forkserver")
 
@@ -53,7 +57,6 @@ FORKS = multiprocessing.get_context("forkserver")
 class Cost:
     wall: float
     cpu: float
-    peak_mb: float
     state: str
 
 
@@ -62,15 +65,15 @@ def scheduled_at(as_of: date) -> datetime:
     return datetime(day.year, day.month, day.day, 2, tzinfo=ZONE).astimezone(UTC)
 
 
-def run_night(root: Path, run_id: UUID, on_wait: dict[Path, str], kill_after: float | None, report: Connection) -> None:
-    """In a fork. Each wait for late sales takes an hour of the simulated clock, and no real time."""
+def run_night(root: Path, run_id: UUID, on_wait: dict[Path, str], kill_after: float | None = None) -> Cost:
+    """Each wait for late sales takes an hour of the simulated clock, and no real time."""
     from prefect import get_client
     from prefect.flow_engine import run_flow
     from prefect.states import Pending
 
     from deepglo.flows.nightly import nightly
 
-    started = time.monotonic()
+    started, cpu = time.monotonic(), time.process_time()
     if kill_after is not None:
         killer = Timer(kill_after, os.kill, [os.getpid(), 9])
         killer.start()
@@ -87,17 +90,15 @@ def run_night(root: Path, run_id: UUID, on_wait: dict[Path, str], kill_after: fl
             state = run_flow(nightly, flow_run=run, parameters=run.parameters, return_type="state")
     if kill_after is not None:
         killer.cancel()
-    peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    report.send(Cost(time.monotonic() - started, time.process_time(), peak_mb, state.name))
+    return Cost(time.monotonic() - started, time.process_time() - cpu, state.name)
 
 
-def fork_night(root: Path, run_id: UUID, on_wait: dict[Path, str], kill_after: float | None = None) -> Cost | None:
-    """None if it was killed."""
-    receiver, sender = FORKS.Pipe(duplex=False)
-    process = FORKS.Process(target=run_night, args=(root, run_id, on_wait, kill_after, sender))
+def kill_night(root: Path, run_id: UUID, after: float) -> bool:
+    """False if it finished before its kill was due."""
+    process = FORKS.Process(target=run_night, args=(root, run_id, {}, after))
     process.start()
     process.join()
-    return receiver.recv() if receiver.poll() else None
+    return process.exitcode == -9
 
 
 def draw_events(nights: int, random: np.random.Generator) -> list[str]:
@@ -106,42 +107,57 @@ def draw_events(nights: int, random: np.random.Generator) -> list[str]:
     return [CALM, *map(str, random.permutation(faults + [CALM] * (nights - 1 - len(faults)))), CALM]
 
 
+def prepare(feed: Feed, number: int, event: str) -> dict[Path, str]:
+    """Deliver a night's files, with its fault. Returns those that are still to come."""
+    as_of, earlier, project = feed.dates[number], feed.dates[max(number - 3, 0)], Project.open(feed.root)
+    if event == MOVED:
+        feed.archive(earlier)
+    if event in (CORRECTION, MOVED):
+        deliver(feed.correct(earlier))
+    elif event == MISDATED:
+        deliver(feed.misdated(as_of))
+    elif event == FOREIGN:
+        deliver(theirs := feed.foreign(as_of))
+        ingest.take_in(project, earlier)
+        ingest.withdraw(project, next(iter(theirs)).relative_to(feed.root).as_posix())
+    elif event == NO_CACHE:
+        shutil.rmtree(project.cache)
+    files = feed.files(as_of)
+    withheld = dict(list(files.items())[: {LATE_STORE: 1, LATE: 2, TOO_LATE: 2}.get(event, 0)])
+    if event == HALF_WRITTEN:
+        withheld = {feed.export: (whole := files[feed.export])}
+        deliver({feed.export: whole[: int(feed.random.uniform(0.3, 0.7) * len(whole))]})
+    deliver({path: text for path, text in files.items() if path not in withheld})
+    return withheld
+
+
 def soak(feed: Feed, schedule: Callable[[date], UUID], random: np.random.Generator) -> tuple[pd.DataFrame, list[str]]:
     log, problems, overdue, digests, seconds = [], [], {}, {}, 1.0
     for number, (as_of, event) in enumerate(zip(feed.dates, draw_events(len(feed.dates) - 1, random), strict=True)):
-        feed.plan(as_of)
         deliver(overdue)
-        if event == CORRECTION:
-            deliver(feed.correct(feed.dates[max(number - 3, 0)], random))
-        files = feed.files(as_of)
-        withheld = dict(list(files.items())[: {LATE_REGION: 1, LATE: REGIONS, TOO_LATE: REGIONS}.get(event, 0)])
-        deliver({path: text for path, text in files.items() if path not in withheld})
-        on_wait, overdue = (withheld, {}) if event == LATE else ({}, withheld)
-
-        night = partial(fork_night, feed.root, schedule(as_of), on_wait)
-        cost = night(random.uniform(0.1, 0.9) * seconds if event in (KILLED, RESUMED) else None)
-        killed = cost is None
-        if killed and event not in (KILLED, RESUMED):
-            problems.append(f"the night of {as_of} died by itself")
-        problems += check_published(feed.root, digests)
-        if killed and event == RESUMED:
-            cost = night()
+        withheld, run, cost, killed = prepare(feed, number, event), schedule(as_of), None, False
+        on_wait, overdue = (withheld, {}) if event in (LATE, HALF_WRITTEN) else ({}, withheld)
+        if event in (KILLED, RESUMED):
+            killed = kill_night(feed.root, run, random.uniform(0.1, 1.5) * seconds)
+            problems += check_published(feed.root, digests)
+        if event not in (KILLED, RESUMED) or (killed and event == RESUMED):
+            cost = run_night(feed.root, run, on_wait)
         if cost and cost.state != "Completed" and event != TOO_LATE:
             problems.append(f"the night of {as_of} ended {cost.state}")
-        if cost and number and cost.state == "Completed":
-            seconds = cost.wall
         # A night after a fault also does that night's work.
-        plain = number > 0 and event in (CALM, CORRECTION) and log[-1]["event"] not in (TOO_LATE, KILLED)
+        plain = number > 0 and event == CALM and log[-1]["event"] not in (TOO_LATE, KILLED)
+        seconds = cost.wall if cost and plain else seconds
+        problems += check_published(feed.root, digests) + (check_store(feed, as_of) if cost and not overdue else [])
         log.append({"as_of": as_of, "event": event, "killed": killed, "plain": plain, **(vars(cost) if cost else {})})
-        print(as_of, f"{event:36}", cost or "killed", flush=True)
-    return pd.DataFrame(log), problems + check_published(feed.root, digests)
+        print(as_of, f"{event:36}", cost or "", f"{len(problems)} problems", flush=True)
+    return pd.DataFrame(log), problems
 
 
 def costs_by_third(nights: pd.DataFrame) -> pd.DataFrame:
     """The median cost of the ordinary nights in each third of the soak."""
     third = pd.Series((nights.index - 1) * 3 // len(nights), nights.index)
     span = nights.index.to_series().groupby(third).agg(["min", "max"])
-    plain = nights[nights.plain].groupby(third)[["wall", "cpu", "peak_mb"]]
+    plain = nights[nights.plain].groupby(third)[["wall", "cpu"]]
     return plain.median().assign(counted=plain.size(), start=span["min"], end=span["max"])
 
 
@@ -151,9 +167,7 @@ def cost_table(costs: pd.DataFrame) -> str:
             {
                 "Nights": f"{third.start} to {third.end}",
                 "Counted": third.counted,
-                "Median CPU seconds": f"{third.cpu:.1f}",
-                "Median wall seconds": f"{third.wall:.0f}",
-                "Median peak memory": f"{third.peak_mb:,.0f} MiB",
+                "Median CPU seconds": f"{third.cpu:.2f}",
             }
             for third in costs.itertuples()
         ]
@@ -162,18 +176,17 @@ def cost_table(costs: pd.DataFrame) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data", type=Path)
     parser.add_argument("--nights", type=int, default=NIGHTS, help="after the first, which trains")
     parser.add_argument("--keep", type=Path, help="a new folder in which to leave the project")
     options = parser.parse_args()
     FORKS.set_forkserver_preload(["deepglo.flows.nightly", "great_expectations"])
 
     with tempfile.TemporaryDirectory() as temporary:
-        root = (options.keep or Path(temporary, "rossmann")).resolve()
+        root = (options.keep or Path(temporary, "shop")).resolve()
         root.mkdir()
-        feed = Feed(options.data / "rossmann", root, options.nights)
+        feed = Feed(root, options.nights, np.random.default_rng(1))
         with (
-            local_server(Project.open(root).prefect_home, secrets.token_hex(), full=True) as server,
+            local_server(Project.open(root).prefect_home, secrets.token_hex(), full=False) as server,
             prefect_environment(NO_ANALYTICS | server.address.client_environment()),
         ):
             from prefect import get_client

@@ -14,6 +14,7 @@ from deepglo.deployments.commands.explain import explain
 from deepglo.deployments.commands.init import init
 from deepglo.deployments.commands.models import models
 from deepglo.deployments.commands.run import run
+from deepglo.deployments.commands.sales import sales
 from deepglo.deployments.commands.serve import serve
 from deepglo.deployments.commands.status import status
 from deepglo.deployments.commands.train import train
@@ -32,6 +33,7 @@ app = typer.Typer(
 for command in (demo, init, check, run, train, backtest, backfill, serve, status, explain, what_if):
     app.command()(command)
 app.add_typer(models, name="models")
+app.add_typer(sales, name="sales")
 
 
 def main() -> None:

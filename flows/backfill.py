@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from datetime import date, timedelta
+from datetime import date
 
 from prefect import flow, get_run_logger
 
@@ -17,6 +17,7 @@ from deepglo.tasks.errors import Refused
 from deepglo.tasks.forecasts import backfills
 from deepglo.tasks.forecasts.notices import validation_of
 from deepglo.tasks.project import Project
+from deepglo.tasks.store import SalesStore
 from deepglo_core.errors import DeepGLOError
 from deepglo_core.forecaster import Runtime
 
@@ -55,7 +56,8 @@ def backfill(project: str, start: date, end: date, restated: bool = False) -> Ba
         if restated or not backfills.holds(opened, end):
             take_in(opened, runtime)
         backfills.require_within_sales(opened, start, end)
-        dates = [start + timedelta(days) for days in range((end - start).days + 1)]
+        grid = SalesStore(opened).snapshot().commit.grid
+        dates = [grid.label(step) for step in range(grid.step_of(start), grid.step_of(end) + 1)]
         done = backfill_dates(opened, dates, runtime, restated=restated)
     if done.refusals:
         raise Refused(done.refusal)

@@ -7,6 +7,7 @@ from time import sleep
 from prefect import get_run_logger
 
 from deepglo.flows import artifacts
+from deepglo.flows.alerts import alert
 from deepglo.flows.stages import date_run, stage
 from deepglo.tasks import business_dates, ingest, validation
 from deepglo.tasks.errors import Refused
@@ -15,6 +16,7 @@ from deepglo.tasks.ingest import Staged
 from deepglo.tasks.project import Project
 from deepglo.tasks.store import SalesStore
 from deepglo.tasks.validation import ValidationReport
+from deepglo.tasks.validation.report import HELD_BACK
 from deepglo_core.data.history import History
 from deepglo_core.forecaster import Runtime
 
@@ -43,7 +45,7 @@ def take_in(
     if as_of:
         date_run(as_of)
     while True:
-        staged = read_sources(project, runtime)
+        staged = read_sources(project, runtime, accepted)
         try:
             report = validate(project, runtime, staged, as_of, accepted, deadline)
             if report.outcome != "refuse":
@@ -55,8 +57,8 @@ def take_in(
 
 
 @stage("Ingest")
-def read_sources(project: Project, runtime: Runtime) -> Staged:
-    return ingest.stage(project, runtime.map)
+def read_sources(project: Project, runtime: Runtime, accepted: tuple[str, ...]) -> Staged:
+    return ingest.stage(project, runtime.map, accept=accepted)
 
 
 @stage("Validate")
@@ -77,6 +79,7 @@ def validate(
         date_run(report.as_of)
     artifacts.show_validation(report)
     if report.outcome == "refuse":
+        ingest.record_held_back(project, staged)
         raise Refused(report.refusal)
     return report
 
@@ -98,4 +101,6 @@ def commit(
         # This is a retry, and the attempt that failed has discarded what was staged.
         number, report = ingest.take_in(project, report.as_of, report.accept, runtime.map)
     assert report.as_of
+    if held := [problem.message for problem in report.problems if problem.check == HELD_BACK]:
+        alert(project, "refusal", "a delivery is held back", "\n".join(held), once="\n".join(held))
     return Intake(number, report.as_of, report, accepted)

@@ -111,6 +111,8 @@ def _night(project: Project, runtime: Runtime, intake: Intake) -> Night:
         assert model
     publication = forecast_and_publish(project, intake, model, runtime, "night")
     manifest = publication.manifest
+    for as_of in Published(project).retract_unfounded():
+        get_run_logger().warning("The forecast from %s is taken down, as that date has no sales now.", as_of)
     outcome = "is published" if publication.new else "was already published"
     get_run_logger().info("The forecast from %s %s, by model %s.", manifest.as_of, outcome, manifest.model_id)
     try:

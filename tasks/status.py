@@ -49,11 +49,14 @@ def read_status(project: Project, now: datetime) -> Status:
     latest = published.latest()
     store, registry = SalesStore(project), Registry(project)
     commit, live_id = store.head(), registry.live_id()
-    last_sales = None if commit is None else store.last_date(commit)
+    head = store.snapshot(commit).commit if commit else None
+    last_sales = store.last_date(commit) if head and head.observed else None
     card = ModelCard.read_if_whole(registry.folder(live_id) / CARD_FILE) if live_id else None
     accuracy = newest_accuracy(project)
 
     warnings = [accuracy.drift if accuracy else None]
+    if head and head.held_back:
+        warnings.append("A delivery is held back. `deepglo sales deliveries` says why.")
     if latest and not published.is_whole(latest):
         warnings.append(f"The table of the forecast from {latest.as_of} is missing or damaged. Run `deepglo run`.")
         latest = None

@@ -12,7 +12,11 @@ from deepglo.tasks.errors import Refused
 from deepglo.tasks.ingest import commit, discard, stage, take_in
 from deepglo.tasks.project import Project
 from deepglo.tasks.store import SalesStore
+from deepglo.tasks.store.cache import read_cells
+from deepglo.tasks.store.grid import SERIES, partition_of
+from deepglo.tasks.store.series import read_series
 from deepglo.tasks.validation import validate
+from deepglo_core.data.cells import DEMAND, GAP
 from deepglo_core.data.panel import stack_panels
 
 MONDAY = date(2024, 1, 1)
@@ -43,6 +47,11 @@ def at(table, store=None, sku=None, days=None):
     if days is not None:
         chosen &= table["date"].isin([day(number) for number in ([days] if isinstance(days, int) else days)])
     return chosen
+
+
+def cells_of(*tables):
+    """What `Chain.cells` gives for tables of which the later stands."""
+    return {(store, sku, date): units for table in tables for store, sku, date, units in table.to_numpy()[:, :4]}
 
 
 def row_of(panel, *key):
@@ -85,12 +94,35 @@ class Chain:
         settings = {"sales": defaults | sales_settings, "forecast": {"horizon": 7}, **(sections or {})}
         (self.root / "deepglo.toml").write_text(tomli_w.dumps(settings))
         self.project = Project.open(self.root)
-        self.store = SalesStore(self.project)
+        self.store, self.step = SalesStore(self.project), 7 if self.project.settings.sales.frequency == "week" else 1
+
+    def date(self, number):
+        """Of a numbered day, or of a numbered week if the sales are weekly."""
+        return None if number is None else day(number * self.step)
+
+    def sales(self, numbers, *arguments, **columns):
+        return sales([self.step * number for number in np.atleast_1d(numbers).tolist()], *arguments, **columns)
+
+    def cells(self, commit=None):
+        """The stored demand of each store, sku and date that has a row."""
+        snapshot, cells = self.store.snapshot(commit), {}
+        series, blocks = read_series(snapshot), snapshot.commit.blocks
+        for partition, own in series.groupby(partition_of(series[SERIES].to_numpy(), snapshot.commit.partitions)):
+            start, stop = blocks[0].start, blocks[-1].stop
+            demand = read_cells(snapshot, partition, pd.Index(own[SERIES]), start, stop, [DEMAND]).values[DEMAND]
+            keys = own[["store", "sku"]].to_numpy()
+            for row, step in zip(*np.nonzero(demand != GAP), strict=True):
+                cells[*keys[row], snapshot.commit.grid.label(start + step)] = float(demand[row, step])
+        assert len(series) == len({cell[:2] for cell in cells})
+        return cells
+
+    def states(self):
+        return [(version.name.removeprefix("sales/"), version.state) for version in self.store.deliveries()]
 
     def write(self, name, content, folder="sales"):
         """Each file is newer than the last."""
         path = self.root / folder / name
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         if isinstance(content, str):
             path.write_text(content)
         elif name.endswith(".parquet"):
@@ -102,24 +134,26 @@ class Chain:
         return self
 
     def night(self, as_of=None, accept=()):
-        as_of = None if as_of is None else day(as_of)
-        _, self.report = take_in(self.project, as_of, accept, today=TODAY)
+        _, self.report = take_in(self.project, self.date(as_of), accept, today=TODAY)
         return self.report
 
     def refused(self, as_of=None):
-        """The report of a night that must be refused, and must leave the store as it was."""
-        head, staged = self.store.head(), stage(self.project, today=TODAY)
+        """The report of a night that must be refused, and must leave the sales as they were."""
+        before, staged = self._contents(), stage(self.project, today=TODAY)
         try:
-            report = validate(self.project, staged, None if as_of is None else day(as_of))
+            report = validate(self.project, staged, self.date(as_of))
             with pytest.raises(Refused):
                 commit(self.project, staged, report)
         finally:
             discard(staged)
-        assert self.store.head() == head
+        assert self._contents() == before
         return report
 
+    def _contents(self):
+        return self.store.head() and self.store.snapshot().commit.contents
+
     def panel(self, as_of=None, commit=None, back=1000, ahead=7):
-        history = self.store.history(self.report.as_of if as_of is None else day(as_of), commit)
+        history = self.store.history(self.report.as_of if as_of is None else self.date(as_of), commit)
         panel = stack_panels([history.read(partition, back, ahead) for partition in range(history.partitions)])
         assert len(panel) == history.series_count
         return panel

@@ -9,6 +9,7 @@ import pandas as pd
 
 from deepglo_core.data.cells import DEMAND, GAP, Cells, Ints, as_labels
 from deepglo_core.data.gaps import LOOK_BACK, carry_on, fill_labels
+from deepglo_core.data.links import Lives
 from deepglo_core.data.meaning import Meaning
 from deepglo_core.data.outliers import REACH, find_outliers
 from deepglo_core.data.panel import Flags, Floats, Panel
@@ -47,9 +48,11 @@ class Assembled:
     """(series, history): the store did not report, and is not usually closed then."""
     filled: dict[str, Flags]
     """For each known column, the planned cells (series, ahead) that were gaps."""
+    moved: Flags
+    """(series,): a successor has its history."""
 
 
-def assemble(delivered: Delivered, meaning: Meaning, back: int, ahead: int) -> Assembled:
+def assemble(delivered: Delivered, meaning: Meaning, back: int, ahead: int, lives: Lives | None = None) -> Assembled:
     roles, now = meaning.roles, meaning.as_of + 1
     # The margin makes each cell's value independent of how much is read.
     margin = max(LOOK_BACK, REACH)
@@ -59,12 +62,16 @@ def assemble(delivered: Delivered, meaning: Meaning, back: int, ahead: int) -> A
     cells = delivered.cells(start, stop, [DEMAND, *roles.known, *roles.past])
     _hide_answers(cells, meaning)
     plan = delivered.plan(start, stop) if roles.known else None
+    plan, price_factors = _take_price_changes(cells, delivered, meaning, plan)
     for column, values, wins in _planned(cells, delivered, meaning, None if plan is None else plan[plan[COMPLETE]]):
         _overlay(cells.values[column], values, wins)
 
     net = cells.values[DEMAND][:, :history]
-    started = np.arange(start, stop) >= delivered.first[:, None]
+    days = np.arange(start, stop)
+    started = days >= delivered.first[:, None]
     reported, held, closed = store_days(delivered.series, meaning, start, stop)
+    shut_down = days >= meaning.closed_since[meaning.stores_of(delivered.series), None]
+    closed |= shut_down
     zero = (net == GAP) & started[:, :history] & (reported | closed[:, :history])
     if meaning.lost and not meaning.sparse:
         zero &= ~_may_be_lost(net == GAP, meaning, start)
@@ -83,6 +90,9 @@ def assemble(delivered: Delivered, meaning: Meaning, back: int, ahead: int) -> A
     for column, values, wins in exceptions:
         _overlay(cells.values[column], values, wins)
         filled[column] &= ~wins[:, wins.shape[1] - ahead :]
+    if price_factors is not None:
+        cells.values[str(roles.price)] *= price_factors
+        filled[str(roles.price)] &= price_factors[:, history:] == 1
 
     listed = started.copy()
     if roles.listed:
@@ -92,7 +102,12 @@ def assemble(delivered: Delivered, meaning: Meaning, back: int, ahead: int) -> A
         unlisted = np.isnan(cells.values[roles.price])
         unlisted[:, :history] &= ~(demand > 0)
         listed &= ~unlisted
-    can_sell = listed & (cells.values[roles.open] != 0 if roles.open else ~closed)
+    if lives:
+        listed &= (days < lives.ends[:, None]) & ((days < now) | (days >= lives.opens[:, None]))
+    can_sell = listed & ~shut_down & (cells.values[roles.open] != 0 if roles.open else ~closed)
+    if lives:
+        demand[lives.moved], outliers[lives.moved], can_sell[lives.moved] = np.nan, False, False
+    known = [column for column in roles.known if column not in meaning.unmodelled]
 
     def numbers(column: str, days: slice) -> Floats:
         values = cells.values[column][:, days].copy()
@@ -112,16 +127,25 @@ def assemble(delivered: Delivered, meaning: Meaning, back: int, ahead: int) -> A
         dates=dates,
         demand=np.ascontiguousarray(demand[:, shown]),
         can_sell=np.ascontiguousarray(can_sell[:, shown]),
-        numbers={column: numbers(column, shown) for column in roles.known if column not in cells.names},
+        numbers={column: numbers(column, shown) for column in known if column not in cells.names},
         labels=labels,
         past={column: numbers(column, shown_history) for column in roles.past if column not in cells.names},
         stockout=stockout,
         price=roles.price if roles.price in roles.known else None,
         listed=np.ascontiguousarray(listed[:, shown]),
         calendar=meaning.calendar,
+        lead=meaning.axis.lead,
+        borrowed=(days < lives.borrowed_until[:, None])[:, shown_history] if lives else None,
     )
     silent = (~reported & can_sell[:, :history])[:, shown]
-    return Assembled(panel, net[:, shown], outliers[:, shown], silent, filled)
+    return Assembled(
+        panel,
+        net[:, shown],
+        outliers[:, shown],
+        silent,
+        {column: filled[column] for column in known},
+        lives.moved if lives else np.zeros(len(net), bool),
+    )
 
 
 def _hide_answers(cells: Cells, meaning: Meaning) -> None:
@@ -151,6 +175,23 @@ def _planned(
         wins = values != GAP
         wins[:, : now - start] &= ~np.isfinite(cells.values[column][:, start - cells.start : now - cells.start])
         yield column, values, wins
+
+
+def _take_price_changes(
+    cells: Cells, delivered: Delivered, meaning: Meaning, plan: pd.DataFrame | None
+) -> tuple[pd.DataFrame | None, Floats | None]:
+    """The plan without its changes of price, and the factors that they put on `cells`."""
+    price = str(meaning.roles.price)
+    if plan is None or price not in plan or not (plan[price] < 0).any():
+        return plan, None
+    prices, factors = (
+        plan.drop(columns=[c for c in meaning.roles.known if c != price], errors="ignore"),
+        np.ones(cells.shape, np.float32),
+    )
+    for rows in (prices[prices[COMPLETE]], prices[~prices[COMPLETE]]):
+        for _, values, wins in _planned(cells, delivered, meaning, rows):
+            _overlay(factors, np.where(values < 0, -values, np.float32(1)), wins)
+    return plan.assign(**{price: plan[price].mask(plan[price] < 0, GAP)}), factors
 
 
 def _overlay(cells: Floats, planned: Floats, wins: Flags) -> None:

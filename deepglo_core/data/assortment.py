@@ -12,8 +12,6 @@ from deepglo_core.data.cells import Ints
 from deepglo_core.data.meaning import Meaning
 from deepglo_core.data.stores import store_candidates
 
-FEW, FEW_SHARE = 5, 0.1
-"""More unsold items at once than both of these are an item master's past, or ids that were spelt another way."""
 TRADING_DAYS = 28
 
 
@@ -52,13 +50,10 @@ class Assortment:
     def stores(self) -> pd.Index[str]:
         """Those that still trade."""
         if self.store == self.meaning.store:
-            return self.meaning.stores[np.flatnonzero(self.meaning.reported[:, -TRADING_DAYS:].any(axis=1))]
+            lately = self.meaning.reported[:, -self.meaning.axis.steps(TRADING_DAYS) :]
+            return self.meaning.stores[np.flatnonzero(lately.any(axis=1))]
         stores: pd.Index[str] = pd.Index(self.sold[self.store].unique() if self.store else [], dtype=str)
         return stores
-
-    def are_few(self, entries: pd.DataFrame) -> bool:
-        new, old = (len(table[self.item_keys].drop_duplicates()) for table in (entries, self.sold))
-        return new <= max(FEW, FEW_SHARE * old)
 
     def known_ids(self, key: str) -> pd.Series[str]:
         tables = [table for table in (self.series, self.attributes) if table is not None and key in table]

@@ -13,6 +13,8 @@ from deepglo_core.errors import DataError
 Ints = NDArray[np.int64]
 
 MAX_LABELS = 30_000
+NEVER = 10**9
+"""A day that does not come."""
 DEMAND = "__demand"
 GAP = np.float32(np.inf)
 """A cell that the source says nothing about. NaN is different: the source has the cell, and left it blank."""
@@ -24,6 +26,8 @@ class Axis:
 
     origin: pd.Timestamp
     frequency: pd.offsets.BaseOffset
+    lead: int = 0
+    """The days by which a step begins before its date: 6 for weeks that are named by their last day."""
 
     def dates(self, start: int, stop: int) -> pd.DatetimeIndex:
         return pd.date_range(self.date(start), periods=stop - start, freq=self.frequency)
@@ -34,6 +38,14 @@ class Axis:
     def day(self, date: pd.Timestamp) -> int:
         """The last day that is no later than `date`, or -1 before the origin."""
         return len(pd.date_range(self.origin, date, freq=self.frequency)) - 1
+
+    def holding(self, date: pd.Timestamp) -> int:
+        """The day in which a date falls, or -1 before the origin."""
+        return self.day(date.tz_localize(None) + pd.Timedelta(days=self.lead))
+
+    def steps(self, days: int) -> int:
+        """How many steps it takes to cover some calendar days."""
+        return int(np.ceil(pd.Timedelta(days=days) / self.step))
 
     @property
     def step(self) -> pd.Timedelta:
@@ -77,7 +89,7 @@ class Cells:
         """A copy of some series over some days, with gaps where those lie outside these cells."""
         taken = Cells.empty(len(rows), start, stop, {column: column in self.names for column in columns})
         low, high = max(start, self.start), min(stop, self.start + self.shape[1])
-        for column in columns if low < high else ():
+        for column in set(columns) & set(self.values) if low < high else ():
             held = self.values[column][rows, low - self.start : high - self.start]
             taken.values[column][:, low - start : high - start] = held
         taken.names = {column: list(self.names[column]) for column in taken.names}

@@ -12,7 +12,7 @@ import pandas as pd
 from deepglo_core.data.announced import WithNewItems
 from deepglo_core.data.assemble import assemble
 from deepglo_core.data.cells import Axis, Cells, Ints
-from deepglo_core.data.meaning import Meaning, work_out_meaning
+from deepglo_core.data.meaning import Meaning, switches, work_out_meaning
 from deepglo_core.data.mentions import plan_mentions
 from deepglo_core.data.new_items import Announcements, NewItemPolicy
 from deepglo_core.data.panel import Panel
@@ -41,7 +41,8 @@ class Frames:
     def planned(self) -> dict[str, bool]:
         if self.plan is None:
             return {}
-        columns = [column for column in self.roles.known if column in self.plan]
+        columns = [column for column in (*self.roles.known, *switches(self.roles)) if column in self.plan]
+        columns = [column for column in columns if column in self.roles.known or column not in self.series]
         steady = levels(self.plan[self.plan[COMPLETE]], columns)
         return {column: column in steady for column in columns}
 

@@ -12,7 +12,7 @@ from deepglo_core.data.attributes import with_attributes
 from deepglo_core.data.cells import DEMAND, GAP, Axis, Cells, Ints
 from deepglo_core.data.frame_history import FrameHistory, Frames
 from deepglo_core.data.history import History
-from deepglo_core.data.meaning import all_roles
+from deepglo_core.data.meaning import all_roles, switches
 from deepglo_core.data.new_items import NewItemPolicy
 from deepglo_core.data.plan import FROM, TO, blanks_to_gaps, is_complete
 from deepglo_core.data.public_holidays import Calendar
@@ -38,13 +38,13 @@ def history_from_frame(
     region: str | None = None,
     store: str | None = None,
     partitions: int = 1,
-    new_items: NewItemPolicy = "few",
+    new_items: NewItemPolicy = "none",
 ) -> History:
     """Sales in long form, at any regular frequency. Rows for the same series and date are summed.
 
     `as_of` defaults to the last date with a demand. The rows after it are the plan, and `plan` overrules them: it has
-    the `date` column, known columns, and any keys or attributes. What it or the attributes name, and has no sales, is
-    forecast as new.
+    the `date` column, known columns, and any keys or attributes. A series with no sales is forecast as new if the plan
+    names it, if its attribute `launch_date` is recent or to come, or if it has attributes and `new_items` is "all".
     """
     keys, roles = tuple(keys), all_roles(roles)
     planned = [column for column in roles.known if plan is not None and column in plan]
@@ -85,7 +85,8 @@ def history_from_frame(
         attributes = attributes.apply(_as_text)
         series = with_attributes(series, attributes, keys)
     if plan is not None:
-        plan = _plan_rows(plan, date, axis, series, {column: text[column] for column in planned}, roles.price)
+        switched = {column: False for column in switches(roles) if column in plan and column not in series}
+        plan = _plan_rows(plan, date, axis, series, {c: text[c] for c in planned} | switched, roles.price)
     first = (cells.values[DEMAND] != GAP).argmax(axis=1)
     calendar = Calendar(country, region)
     frames = Frames(axis, keys, series, first, cells, attributes, plan, tallies, roles, store, calendar)

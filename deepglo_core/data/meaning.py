@@ -1,12 +1,12 @@
 """What a source's columns and silences mean, judged from the days through `as_of`."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from deepglo_core.data.cells import Axis, Ints
+from deepglo_core.data.cells import NEVER, Axis, Ints
 from deepglo_core.data.outliers import DEFAULT_RATIO
 from deepglo_core.data.panel import Flags
 from deepglo_core.data.public_holidays import Calendar
@@ -50,6 +50,20 @@ class Meaning:
     outlier_ratio: float = DEFAULT_RATIO
     lost: tuple[tuple[int, int], ...] = ()
     """The first and last days of spans in which a row was quarantined for its key or date."""
+    unmodelled: tuple[str, ...] = ()
+    """The plan's switches. They say when a series can sell, and are no covariates, so no model depends on them."""
+    closed_after: int | None = None
+    """A store that is silent for so many days is closed. None leaves its days unknown."""
+
+    @property
+    def closed_since(self) -> Ints:
+        """For each row of `reported`, the day from which the store counts as closed for good, or NEVER."""
+        trading = np.flatnonzero(self.reported.any(axis=0))
+        last = self.reported.shape[1] - 1 - self.reported[:, ::-1].argmax(axis=1)
+        silence, missed = trading[-1] - last, len(trading) - np.searchsorted(trading, last, side="right")
+        # Days on which no store reported, as up to a misdated file, say little about any one.
+        closed = (silence >= (self.closed_after or NEVER)) & (2 * missed >= silence)
+        return np.where(closed, self.first + last + 1, NEVER)
 
     def stores_of(self, series: pd.DataFrame) -> Ints:
         """Each series' row in `reported` and `held`."""
@@ -63,6 +77,18 @@ def all_roles(roles: Roles) -> Roles:
     past = dict.fromkeys(column for column in (*roles.past, roles.stockout) if column)
     known = dict.fromkeys((*roles.known, roles.price, roles.open, roles.listed))
     return roles.model_copy(update={"known": tuple(c for c in known if c and c not in past), "past": tuple(past)})
+
+
+def switches(roles: Roles) -> tuple[str, ...]:
+    """The columns that any plan may have, to delist or close, although the settings do not name them."""
+    return tuple(
+        name for name in ("listed", "open") if not getattr(roles, name) and name not in roles.known + roles.past
+    )
+
+
+def with_switches(roles: Roles, planned: Collection[str]) -> Roles:
+    used = {name: name for name in switches(roles) if name in planned}
+    return roles.model_copy(update={"known": (*roles.known, *used), **used})
 
 
 def work_out_meaning(
@@ -80,7 +106,7 @@ def work_out_meaning(
 ) -> Meaning:
     """`series` counts those with a row by `as_of`, and `planned` says whether each plan column is a level."""
     so_far = {key: tally.between(first, as_of + 1) for key, tally in tallies.items()}
-    store = store or choose_store(so_far)
+    store, named, roles = store or choose_store(so_far), roles.known, with_switches(roles, planned)
     whole, stores = so_far[WHOLE_SOURCE], so_far[store]
     total = {name: counts.sum() for name, counts in whole.measures.items()}
     rows, idle = total["rows"], total["idle"]
@@ -120,7 +146,7 @@ def work_out_meaning(
         roles=roles.model_copy(update={"known": known, "past": roles.past + moved}),
         leaking=leaking,
         sparse=sparse,
-        started_by=as_of + (ANNOUNCED_DAYS if has_plan_rows else 0),
+        started_by=as_of + (axis.steps(ANNOUNCED_DAYS) if has_plan_rows else 0),
         blank_price_unlists=priced_when_idle or priced_by_plan,
         unpriced=() if priced_by_plan else tuple(unpriced.tolist()),
         neutral=neutral,
@@ -129,6 +155,7 @@ def work_out_meaning(
         reported=reported,
         held=np.zeros_like(reported),
         calendar=calendar,
+        unmodelled=roles.known[len(named) :],
     )
 
 

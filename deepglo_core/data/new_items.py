@@ -12,29 +12,30 @@ import pandas as pd
 
 from deepglo_core.data.announced import START
 from deepglo_core.data.assortment import Assortment
+from deepglo_core.data.cells import NEVER
 from deepglo_core.data.mentions import LATEST, OFFERED, UNLISTED, UNPRICED
 from deepglo_core.data.panel import Flags
-from deepglo_core.data.plan import COMPLETE, FROM, TO, among, row_hashes
+from deepglo_core.data.plan import COMPLETE, FROM, TO, among, scopes_named
 
-NewItemPolicy = Literal["few", "all", "none"]
+NewItemPolicy = Literal["all", "none"]
+"""Whether a row of the attributes makes an item new by itself, with no launch date and no plan."""
 
+LAUNCH = "launch_date"
+"""The attribute that says when an item goes on sale."""
 LAPSE_DAYS = 90
-"""How long a row of the attributes, or one of the plan, keeps an item that does not sell."""
+"""How long a launch date, or a row of the plan, keeps an item that does not sell."""
 LINGER_DAYS = 14
 """Where only sales have rows, one store's first sale does not show that the others lack the item."""
 SPREAD_LIMIT = 10_000
 """New items go to stores on a guess only while that adds no more series than this, or than there are."""
-_LONG_AGO = -(10**9)
 
 
 @dataclass(frozen=True)
 class NewItems:
     series: pd.DataFrame
     """The keys and attributes, sorted by key, and START."""
-    seen: pd.Series[int]
-    """By a hash of their keys, the day on which the attributes' unsold entries turned up. For the next call."""
     dormant: pd.DataFrame
-    """The keys of those entries that are not forecast."""
+    """The keys of the attributes' rows that have no sales and are not forecast."""
     unplaced: pd.DataFrame
     """The new items that were too many to give to every store."""
 
@@ -46,94 +47,83 @@ class Announcements(Assortment):
     mentions: pd.DataFrame | None
     """`plan_mentions`, with COMPLETE."""
 
-    def new_items(
-        self, policy: NewItemPolicy = "few", seen: pd.Series[int] | None = None, before: pd.DataFrame | None = None
-    ) -> NewItems:
-        """`seen` and `before`, the series, are those of the last call."""
+    def new_items(self, policy: NewItemPolicy = "none") -> NewItems:
         keys, item = self.keys, self.item_keys
-        described, dormant, seen = self._described(policy, pd.Series(dtype=np.int64) if seen is None else seen)
-        named = pd.concat(
-            [self._planned(policy), described.assign(**{FROM: _LONG_AGO, OFFERED: False})], ignore_index=True
-        )
+        unsold, launched = self._described(policy)
+        named = pd.concat([self._planned(unsold), launched], ignore_index=True)
         whole = (named[keys] != "").all(axis=1)
         # Where the plan names an item's stores, it has settled them.
         items = named.loc[~whole & ~among(named, named[whole], item), item].drop_duplicates()
         fits = len(items) * len(self.stores) <= max(SPREAD_LIMIT, len(self.series))
-        new = pd.concat([named.loc[whole, keys], self.placed(items if fits else items[:0]), self._lingering(before)])
+        new = pd.concat([named.loc[whole, keys], self.placed(items if fits else items[:0])])
         new = new[~among(new, self.sold, keys)].drop_duplicates().sort_values(keys, ignore_index=True)
-        own = _starts(new, named[whole], keys)
-        start = own.fillna(_starts(new, named[~whole], item)).fillna(_LONG_AGO).astype(np.int64)
-        dormant = dormant[~among(dormant, new, list(dormant.columns))]
-        return NewItems(self.with_attributes(new).assign(**{START: start}), seen, dormant, items[: 0 if fits else None])
-
-    def _described(
-        self, policy: NewItemPolicy, seen: pd.Series[int]
-    ) -> tuple[pd.DataFrame, pd.DataFrame, pd.Series[int]]:
-        """Of the attributes' unsold entries, the new and the dormant ones, and when each was first seen."""
-        on, today = self.described_keys, self.meaning.as_of
-        if self.attributes is None or on not in (self.keys, self.item_keys):
-            return self.series[self.keys][:0], self.series[self.keys][:0], seen
-        entries = self.attributes.loc[~among(self.attributes, self.sold, on), on]
-        entries = entries[(entries != "").all(axis=1)].drop_duplicates()
-        since = seen.reindex(row_hashes(entries, on))
-        arrival = today if self.are_few(entries[since.isna().to_numpy()]) else _LONG_AGO
-        since = since.fillna(arrival).astype(np.int64)
-        fresh = since.to_numpy() > today - LAPSE_DAYS if policy == "few" else np.full(len(since), policy == "all")
-        # A dormant entry is remembered, or it would come back as new after one export that lacked it.
-        seen = pd.concat([since, seen[(seen <= today - LAPSE_DAYS) & ~seen.index.isin(since.index)]]).sort_index()
-        return entries[fresh].reindex(columns=self.keys, fill_value=""), entries[~fresh], seen
+        rows = pd.concat([named[whole], new.merge(named.loc[~whole, [*item, FROM, OFFERED, START]])])
+        # A day on which it goes on sale says more than one on which it is only named.
+        starts = rows.sort_values([OFFERED, FROM], ascending=[False, True]).drop_duplicates(keys)
+        launches = rows.groupby(keys, as_index=False)[START].max()
+        start = new.merge(starts[[*keys, FROM]]).merge(launches)[[FROM, START]].max(axis=1).astype(np.int64)
+        unsold = unsold[~among(unsold, self.sold, list(unsold.columns)) & ~among(unsold, new, list(unsold.columns))]
+        return NewItems(self.with_attributes(new).assign(**{START: start}), unsold, items[: 0 if fits else None])
 
     @cached_property
-    def _mentioned(self) -> pd.DataFrame:
-        """The rows that put one series, or one item wherever it is sold, on sale after `as_of`."""
+    def _lapsed(self) -> int:
+        return self.meaning.as_of - self.meaning.axis.steps(LAPSE_DAYS)
+
+    def _settled(self, on: Sequence[str]) -> pd.DataFrame:
+        """The series that show an id to be new no more. A new item may yet sell in its other stores."""
+        linger, meaning = self.meaning.axis.steps(LINGER_DAYS), self.meaning
+        if list(on) == self.keys or not meaning.sparse:
+            return self.sold
+        return self.series[self.first <= min(max(meaning.as_of - linger, meaning.first + linger), meaning.as_of)]
+
+    def _described(self, policy: NewItemPolicy) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The keys of the attributes' rows that have not sold, and the new ones among them, with START if given."""
+        on, rows = self.described_keys, self.attributes
+        if rows is None or on not in (self.keys, self.item_keys):
+            on, rows = self.keys, self.series[:0]
+        rows = rows[~among(rows, self._settled(on), on) & (rows[on] != "").all(axis=1)].drop_duplicates(on)
+        dates = pd.to_datetime(rows.get(LAUNCH, pd.Series("", rows.index)), format="ISO8601", errors="coerce")
+        axis = self.meaning.axis
+        recent = dates[dates > axis.date(self._lapsed)]
+        days = dates.map({date: axis.holding(date) for date in recent.unique()}).astype(float)
+        launched = rows.reindex(columns=self.keys, fill_value="")
+        launched[FROM], launched[OFFERED], launched[START] = days.fillna(-NEVER), False, days
+        return rows[on], launched[days.notna() | (policy == "all")]
+
+    def _planned(self, unsold: pd.DataFrame) -> pd.DataFrame:
+        """The plan's rows that put something with no sales on sale, less the likely slips."""
         keys, rows = self.keys, self.mentions
         if rows is None or rows.empty:
-            return self.series[keys][:0].assign(**{FROM: 0, OFFERED: False, COMPLETE: False})
-        current = (rows[TO] > self.meaning.as_of) & (rows[LATEST] > self.meaning.as_of - LAPSE_DAYS)
-        rows = rows[current & ~rows[UNLISTED] & ~(rows[COMPLETE] & rows[UNPRICED])]
-        given = rows.reindex(columns=self.series.columns, fill_value="") != ""
-        alone = given[self.item_keys].all(axis=1) & ~given.drop(columns=keys).any(axis=1)
-        return rows.reindex(columns=[*keys, FROM, OFFERED, COMPLETE], fill_value="")[given[keys].all(axis=1) | alone]
+            return self.series[keys][:0].assign(**{FROM: 0, OFFERED: False})
+        rows = rows[(rows[TO] > self.meaning.as_of) & (rows[LATEST] > self._lapsed)]
+        rows = rows[~rows[UNLISTED] & ~(rows[COMPLETE] & rows[UNPRICED])]
+        rows = rows.reindex(columns=[*self.series.columns, FROM, OFFERED, COMPLETE], fill_value="")
+        found = [rows[:0]]
+        for on, chosen in scopes_named(rows[list(self.series.columns)], self.series):
+            scoped = rows[chosen]
+            if set(keys) <= set(on):
+                found.append(self._no_slips(scoped))
+            elif on and set(on) <= set(keys):
+                scoped = scoped[~among(scoped, self._settled(on), on)]
+                if list(unsold.columns) == keys:
+                    # The attributes say which series a new item or a new store has.
+                    found.append(unsold.merge(scoped[[*on, FROM, OFFERED]]))
+                if on == self.item_keys:
+                    found.append(self._no_slips(scoped))
+        return pd.concat([table[[*keys, FROM, OFFERED]] for table in found])
 
-    def _planned(self, policy: NewItemPolicy) -> pd.DataFrame:
-        """Those that have not sold, less the likely slips and what looks like a price list of everything."""
-        rows, keys = self._mentioned, self.keys
-        if rows.empty:
-            return rows[[*keys, FROM, OFFERED]]
-        sells = among(rows, self.sold, self.item_keys)
-        kept = ~np.where((rows[keys] != "").all(axis=1), among(rows, self.sold, keys), sells)
-        strange, new_store = np.zeros((2, len(rows)), bool)
-        for key in keys:
+    def _no_slips(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """An unknown id needs a price, a listing or a complete plan, and must look like no known one."""
+        kept, all_known = np.ones((2, len(rows)), bool)
+        for key in self.keys:
             known = self.known_ids(key)
             unknown = (rows[key] != "") & ~rows[key].isin(known)
             may_be_added = rows[COMPLETE] | (rows[OFFERED] & (key not in (self.store, *self.described_keys)))
-            kept &= (~unknown | (may_be_added & ~_loosely(rows[key]).isin(_loosely(known)))).to_numpy()
-            if key == self.store:
-                new_store = ~rows[key].isin(self.sold[key].unique()).to_numpy()
-            else:
-                strange |= unknown.to_numpy()
-        wholesale = rows[COMPLETE].to_numpy(bool)
-        for doubtful in () if policy == "all" else ((strange | wholesale) & ~sells, wholesale & sells & ~new_store):
-            if not self.are_few(rows[kept & doubtful]):
-                kept &= ~doubtful
-        return rows.loc[kept, [*keys, FROM, OFFERED]]
-
-    def _lingering(self, before: pd.DataFrame | None) -> pd.DataFrame:
-        """The last call's series whose item has only just begun to sell elsewhere, and is still named."""
-        item = self.item_keys
-        if before is None or not self.meaning.sparse:
-            return self.series[self.keys][:0]
-        established = self.series[self.first <= self.meaning.as_of - LINGER_DAYS]
-        named: Flags = among(before, self._mentioned[self._mentioned[self.store or item[0]] == ""], item)
-        if self.attributes is not None and self.described_keys == item:
-            named |= among(before, self.attributes, item)
-        return before.loc[named & among(before, self.sold, item) & ~among(before, established, item), self.keys]
-
-
-def _starts(new: pd.DataFrame, named: pd.DataFrame, on: Sequence[str]) -> pd.Series[float]:
-    """The first day with a price or a listing, else the first day named. NaN for a series that is not named."""
-    earliest = named.sort_values([OFFERED, FROM], ascending=[False, True]).drop_duplicates(list(on))
-    return new[list(on)].merge(earliest[[*on, FROM]], how="left")[FROM].astype(float)
+            kept &= (~unknown | (may_be_added & ~_loosely(rows[key]).isin(_loosely(known)))).to_numpy(bool)
+            all_known &= ~unknown.to_numpy(bool)
+        # A complete plan may cross every store with every item, so there only a price or a listing puts one on sale.
+        sound: Flags = kept & ~(all_known & (rows[COMPLETE] & ~rows[OFFERED]).to_numpy(bool))
+        return rows[sound]
 
 
 def _loosely(ids: pd.Series[str]) -> pd.Series[str]:

@@ -9,7 +9,9 @@ from deepglo_core.data.cells import GAP, Cells, Ints
 from deepglo_core.data.panel import Flags
 
 FROM, TO = "__from", "__to"
-"""A row's first and last day. Its other columns are known columns, or keys and attributes, where "" is any."""
+"""A row's first and last day. Its other columns are known columns, or keys and attributes, where "" is any.
+
+A negative price is a change from the price that would otherwise hold: -1.1 is 10% more."""
 FACTOR, VALUE, REASON = "__factor", "__value", "__reason"
 """What an override has in place of known columns. One of the two numbers is NaN."""
 COMPLETE = "__complete"

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from deepglo_core.data.frames import history_from_frame
 from deepglo_core.data.history import History
+from deepglo_core.data.meaning import switches
 from deepglo_core.errors import DataError
 from deepglo_core.settings import Roles
 
@@ -38,7 +39,7 @@ class Columns(BaseModel, frozen=True):
     def check_plan(self, plan: pd.DataFrame, sales: pd.DataFrame, attributes: pd.DataFrame | None) -> None:
         """A misspelt key would give one item's promotion to every series, so no column is passed over."""
         described = [] if attributes is None else list(attributes.columns)
-        expected = list(dict.fromkeys([*sales.columns, *self.roles.known, *described]))
+        expected = list(dict.fromkeys([*sales.columns, *self.roles.known, *switches(self.roles), *described]))
         if unknown := [column for column in plan.columns if column not in expected]:
             raise DataError(
                 f"The plan's column {unknown[0]!r} is not one of the model's: {expected}. Rename or drop it."

@@ -21,6 +21,6 @@ def check(project: ProjectOption = HERE, as_json: JsonOption = False) -> None:
         typer.echo(understood.model_dump_json(indent=2))
     else:
         console.print("\n".join(understood.lines()))
-    # Weekly and monthly sales are read correctly, although no night can use them.
+    # Sales of another frequency are read correctly, although no night can use them.
     if any(problem.level == "refuse" and problem.check != "frequency" for problem in understood.problems):
         raise typer.Exit(1)

@@ -69,7 +69,7 @@ def plan_replay(project: Project, as_of: date, *, restated: bool) -> Ingredients
 
 def _require_replayable(project: Project, night: Manifest) -> None:
     if not night.commit_is_in(SalesStore(project)):
-        cause = "the sales store has been rebuilt since, and no longer has the sales as they were then"
+        cause = "the sales store has been rebuilt or restored since, and no longer has the sales as they were then"
     elif is_damaged(project, night.model_id):
         cause = f"its model {night.model_id} is missing or damaged"
     else:

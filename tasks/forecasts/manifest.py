@@ -20,7 +20,17 @@ NIGHT_ORIGINS = ("night", "rerun")
 
 # Named one by one, so that no source, query or address can reach a manifest.
 _RECORDED: dict[str, Any] = {
-    "sales": {"keys", "date", "demand", "count_rows", "store", "overlap", *Roles.model_fields},
+    "sales": {
+        "keys",
+        "date",
+        "demand",
+        "count_rows",
+        "store",
+        "overlap",
+        "frequency",
+        "week_label",
+        *Roles.model_fields,
+    },
     "calendar": True,
     "forecast": True,
 }
@@ -33,16 +43,20 @@ class Inputs(BaseModel, frozen=True):
     store: str | None = None
     """The sales store's identity. One that is rebuilt numbers its commits from 1 again."""
     commit: int
+    commit_digest: str | None = None
+    """Of the commit's contents. A store that is restored from a backup gives its numbers to other commits."""
     model_id: str
     settings: dict[str, Any]
     version: str
 
     @classmethod
     def of(cls, project: Project, as_of: date, commit: int, model_id: str) -> Inputs:
+        store = SalesStore(project)
         return cls(
             as_of=as_of,
-            store=SalesStore(project).identity(),
+            store=store.identity(),
             commit=commit,
+            commit_digest=store.digest(commit),
             model_id=model_id,
             settings=project.settings.model_dump(mode="json", include=_RECORDED),
             version=version("deepglo"),
@@ -50,7 +64,8 @@ class Inputs(BaseModel, frozen=True):
 
     def commit_is_in(self, store: SalesStore) -> bool:
         """False once the store has been rebuilt, or restored to an earlier state."""
-        return self.store == store.identity() and self.commit <= (store.head() or 0)
+        is_there = self.store == store.identity() and self.commit <= (store.head() or 0)
+        return is_there and self.commit_digest == store.digest(self.commit)
 
 
 class Manifest(Inputs, Record, frozen=True):

@@ -7,6 +7,7 @@ from deepglo.tasks.forecasts.summary import ForecastSummary
 from deepglo.tasks.models.card import STAND_IN, ModelCard
 from deepglo.tasks.reports.wording import counted
 from deepglo.tasks.validation import ValidationReport
+from deepglo.tasks.validation.report import HELD_BACK
 from deepglo_core.data.forecast import FALLBACK
 
 
@@ -15,13 +16,17 @@ def validation_of(recorded: dict[str, Any] | None) -> ValidationReport | None:
 
 
 def sales_set_aside(report: ValidationReport) -> bool:
-    """A faulty override is quarantined too, but makes no day's sales unknown."""
-    return any(problem.level == "quarantine" and problem.check != "overrides" for problem in report.problems)
+    """A faulty override or link and a held-back delivery are quarantined too, but make no day's sales unknown."""
+    return any(
+        problem.level == "quarantine" and problem.check not in ("overrides", "links", HELD_BACK)
+        for problem in report.problems
+    )
 
 
 def validation_headline(report: ValidationReport) -> str:
     if report.outcome == "quarantine" and not sales_set_aside(report):
-        return "The sales passed their checks."
+        is_held = any(problem.check == HELD_BACK for problem in report.problems)
+        return "A delivery is held back." if is_held else "The sales passed their checks."
     return {
         "pass": "The data passed its checks.",
         "quarantine": "Some of the data was quarantined. Those days count as unknown, not as zero.",

@@ -137,13 +137,41 @@ class Published:
                 if as_of in (dates[-1], *also) or not self.link(as_of).exists():
                     self._link(as_of)
 
+    def retract_unfounded(self) -> list[date]:
+        """Take down the newest forecasts if their dates' sales have been withdrawn, so that they do not pin `latest`.
+
+        They are kept in `.retracted`. The only forecast stays, as it is better than none.
+        """
+        store, retracted = SalesStore(self._project), []
+        with self._project.lock():
+            dates, head = self.dates(), store.snapshot().commit
+            last = head.grid.label(head.observed[-1][1]) if head.observed else date.min
+            while len(dates) > 1 and dates[-1] > last and self._rests_on_later_sales(store, dates[-1], last):
+                retracted.append(dates.pop())
+            if retracted:
+                self._link_date(dates[-1])
+                _point(self._project.latest, self.link(dates[-1]))
+                trash = self._project.forecasts / ".retracted" / f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}"
+                trash.mkdir(parents=True)
+                for as_of in retracted:
+                    self.withdraw(as_of, trash)
+        return retracted
+
+    def _rests_on_later_sales(self, store: SalesStore, as_of: date, last: date) -> bool:
+        """One that was made on a closed day, after the last sales, does not."""
+        manifest = self.current(as_of)
+        return bool(manifest and manifest.commit_is_in(store) and store.last_date(manifest.commit) > last)
+
     def withdraw(self, as_of: date, trash: Path) -> None:
         """Move a date out of sight, links first. The caller holds the lock."""
         remove(self.link(as_of))
         self._folder(as_of).rename(trash / as_of.isoformat())
 
-    def _link(self, as_of: date) -> None:
+    def _link_date(self, as_of: date) -> None:
         _point(self.link(as_of), self._folder(as_of) / str(self._numbers(as_of)[-1]))
+
+    def _link(self, as_of: date) -> None:
+        self._link_date(as_of)
         newest = self.dates()[-1]
         if newest != as_of:
             self._link(newest)

@@ -2,20 +2,28 @@
 
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from deepglo.tasks.errors import Refused
-from deepglo.tasks.ingest.drafts import discard
-from deepglo.tasks.ingest.staging import stage
+from deepglo.tasks.ingest.admission import held_back
+from deepglo.tasks.ingest.staging import Staged, discard, stage
 from deepglo.tasks.project import Project
-from deepglo.tasks.store.grid import date_of
+from deepglo.tasks.sources import sales_deliveries
+from deepglo.tasks.store import SalesStore, StoredHistory
+from deepglo.tasks.store.cache import read_tally
+from deepglo.tasks.store.grid import FIRST, SERIES
+from deepglo.tasks.store.ledger import Ledger
+from deepglo.tasks.store.migration import needs_migration
 from deepglo.tasks.store.overrides import read_overrides
-from deepglo.tasks.validation import validate
+from deepglo.tasks.store.series import read_series
+from deepglo.tasks.validation import ValidationReport, validate
 from deepglo.tasks.validation.report import Outcome, Problem
 from deepglo_core.data.history import Mapper
+from deepglo_core.data.tally import WHOLE_SOURCE
 from deepglo_core.errors import DataError
 
 _VERDICTS = {
@@ -66,26 +74,53 @@ class Understood(BaseModel, frozen=True):
 
 
 def dry_run(project: Project, mapper: Mapper, today: date | None = None) -> Understood:
+    set_aside = list(_set_aside(project))
     with tempfile.TemporaryDirectory(prefix="deepglo-check-") as folder:
         try:
-            staged = stage(project, mapper, today, apart=Path(folder))
+            staged = stage(project, mapper, today, apart=Path(folder), without={problem.file for problem in set_aside})
         except (DataError, Refused) as error:
             problem = Problem(check="schema", level="refuse", found=str(error))
             return Understood(keys=project.settings.sales.keys, outcome="refuse", problems=(problem,))
         try:
-            report = validate(project, staged, mapper=mapper)
-            overrides = read_overrides(staged.snapshot, report.as_of) if report.as_of else None
+            return _understood(
+                staged, validate(project, replace(staged, problems=(*staged.problems, *set_aside)), mapper=mapper)
+            )
         finally:
             discard(staged)
-    commit = staged.snapshot.commit
+
+
+def _set_aside(project: Project) -> Iterator[Problem]:
+    """The files that are still as they were when they were held back or withdrawn."""
+    if needs_migration(project.store) or not (store := SalesStore(project)).head():
+        return
+    ledger = Ledger.read(store.snapshot())
+    states = {version.digest: version for version in ledger.listed}
+    for delivery in sales_deliveries(project.settings, project.root):
+        seen = ledger.files.get(delivery.name)
+        version = states.get(seen.digest) if seen and seen.stamp and seen.stamp == delivery.stamp else None
+        if version and version.state == "held back":
+            yield held_back(version).model_copy(update={"file": delivery.name})
+        elif version and version.state == "withdrawn":
+            yield Problem(
+                check="duplicate_file", level="note", found="it is withdrawn, and is ignored", file=delivery.name
+            )
+
+
+def _understood(staged: Staged, report: ValidationReport) -> Understood:
+    snapshot, commit = staged.snapshot, staged.snapshot.commit
+    series, overrides, new = read_series(snapshot, columns=[SERIES])[SERIES], None, 0
+    if report.series and report.as_of:
+        overrides = read_overrides(snapshot, report.as_of)
+        forecast = StoredHistory.of(snapshot, report.as_of, announcing=True).series(columns=[SERIES, FIRST])
+        new = int((~forecast[SERIES].isin(series)).sum())
     return Understood(
         files=len(staged.files),
-        series=sum(commit.starts.values()),
-        new_series=sum(commit.new_series.values()),
+        series=len(series),
+        new_series=new,
         overrides=None if overrides is None else len(overrides),
-        first_date=date_of(commit.observed[0][0]) if commit.observed else None,
-        last_date=date_of(commit.observed[-1][1]) if commit.observed else None,
-        total_demand=round(staged.added_demand, 6),
+        first_date=commit.grid.label(commit.observed[0][0]) if commit.observed else None,
+        last_date=commit.grid.label(commit.observed[-1][1]) if commit.observed else None,
+        total_demand=round(float(read_tally(snapshot, WHOLE_SOURCE)["net"].sum()), 6),
         as_of=report.as_of,
         keys=commit.rules.keys,
         store=report.store,

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from deepglo.tasks.project import Project
 from deepglo.tasks.settings.secrets import redact
@@ -12,8 +11,9 @@ from deepglo.tasks.settings.sources import TableSettings
 from deepglo.tasks.sources import Delivery, list_deliveries
 from deepglo.tasks.sources.overrides import read_override_rows
 from deepglo.tasks.sources.rows import ROW
-from deepglo.tasks.store.overrides import FILE, OVERRIDES_TABLE, stored_overrides
-from deepglo.tasks.store.snapshot import Snapshot
+from deepglo.tasks.store.commit import Snapshot
+from deepglo.tasks.store.grid import days_of
+from deepglo.tasks.store.overrides import FILE, OVERRIDES
 from deepglo.tasks.validation.report import Problem
 from deepglo_core.data.plan import FACTOR, FROM, REASON, TO, VALUE, match_nothing, spell_scope
 from deepglo_core.errors import DataError
@@ -24,9 +24,9 @@ _OWN = {FILE: "str", FROM: "datetime64[ms]", TO: "datetime64[ms]", FACTOR: "floa
 
 def take_in_overrides(project: Project, draft: Snapshot, series: pd.DataFrame) -> tuple[Snapshot, list[Problem]]:
     """`series` holds the keys and attributes of all that are forecast. Files count in the order of their names."""
-    source, stored = project.settings.overrides, stored_overrides(draft)
+    source, stored = project.settings.overrides, draft.table(OVERRIDES)
     if source is None:
-        return draft.amended(layers=draft.commit.layers_without(OVERRIDES_TABLE)), []
+        return draft.with_table(OVERRIDES, None), []
     tables, problems = [], []
     deliveries = sorted(list_deliveries(source, project.root), key=lambda delivery: delivery.name)
     if not deliveries:
@@ -42,11 +42,11 @@ def take_in_overrides(project: Project, draft: Snapshot, series: pd.DataFrame) -
             remarks = [Problem(check="overrides", level="quarantine", found=str(error), fix=fix, file=delivery.name)]
         tables += read
         problems += remarks
-    rules = _stack(tables)
-    if stored is None or not rules.equals(stored):
-        draft.write(OVERRIDES_TABLE, pa.Table.from_pandas(rules, preserve_index=False))
-        draft = draft.amended({OVERRIDES_TABLE: True})
-    return draft, problems
+    rules, grid = _stack(tables), draft.commit.grid
+    for end in (FROM, TO):
+        labels = grid.origin + grid.holding(days_of(rules[end])) * grid.days
+        rules[end] = labels.astype("datetime64[D]").astype(_OWN[end])
+    return draft.with_table(OVERRIDES, rules), problems
 
 
 def _read(

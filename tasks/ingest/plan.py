@@ -1,30 +1,36 @@
 """Storing the plan. A new version of a file takes over from its first day, and earlier days stay as they were."""
 
 import hashlib
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import cast
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from deepglo.tasks.disk.atomic import remove
-from deepglo.tasks.ingest.plan_parts import ROW_GROUP, end_before, fold_ended
-from deepglo.tasks.ingest.plan_rows import plan_faults, plan_table
 from deepglo.tasks.project import Project
-from deepglo.tasks.sources import Delivery, Kind, list_deliveries, read_plan
-from deepglo.tasks.sources.rows import ROW
-from deepglo.tasks.store.cell_rows import to_table
-from deepglo.tasks.store.commit import PlanPart
-from deepglo.tasks.store.grid import SERIES
-from deepglo.tasks.store.partition import FIRST
-from deepglo.tasks.store.snapshot import TEXT, Snapshot, read_layer
+from deepglo.tasks.sources import Delivery, Kind, Rows, list_deliveries, read_plan
+from deepglo.tasks.sources.rows import DATE, PRICE_FACTOR, ROW, UNTIL
+from deepglo.tasks.sources.sales import LAST_DAY
+from deepglo.tasks.store.commit import Commit, PlanPart, Snapshot, read_table, write_table
+from deepglo.tasks.store.grid import FIRST, SERIES, days_of, series_ids
+from deepglo.tasks.store.partition import read_plan_part
+from deepglo.tasks.store.rows import DELIVERY, TEXT, to_table, with_blanks
 from deepglo.tasks.validation.report import Level, Problem
+from deepglo.tasks.validation.unreadable import unreadable_problems
+from deepglo_core.data.cells import GAP
+from deepglo_core.data.meaning import switches, with_switches
 from deepglo_core.data.mentions import plan_mentions
 from deepglo_core.data.new_items import LINGER_DAYS
 from deepglo_core.data.plan import COMPLETE, FROM, TO, is_complete, levels, stack_plans
 from deepglo_core.errors import DataError
 
+MOST_PARTS = 16
+ROW_GROUP = 32_768
 FILE, COUNT = "__file", "__count"
 _TOTALS = {ROW: "min", COUNT: "sum"}
 
@@ -44,12 +50,11 @@ class PlanIntake:
     draft: Snapshot
     series: pd.DataFrame
     attributes: pd.DataFrame | None
-    kinds: Mapping[str, Kind]
 
     def run(self, *, reread: bool) -> tuple[Snapshot, list[Problem]]:
         commit, source = self.draft.commit, self.project.settings.plan
         if source is None:
-            return self.draft.amended(plans=(), plan_digests={}), []
+            return self.draft.amended(plans=(), plan_stamps={}, plan_digests={}), []
         deliveries = list_deliveries(source, self.project.root)
         # With no earlier plan to fall back on, a broken one would cost every promotion.
         level: Level = "quarantine" if commit.plan_digests else "refuse"
@@ -58,11 +63,12 @@ class PlanIntake:
             return self.draft, [Problem(check="plan", level=level, found="There is no plan file", fix=fix)]
         ahead = commit.observed[-1][1] + 1
         names = {delivery.name for delivery in deliveries}
-        parts = end_before({part.name for part in commit.plans} - names, ahead, list(commit.plans))
+        parts = _end_before({part.name for part in commit.plans} - names, ahead, list(commit.plans))
         digests, problems = {name: digest for name, digest in commit.plan_digests.items() if name in names}, []
+        stamps = {name: commit.plan_stamps[name] for name in digests}
         for number, delivery in enumerate(deliveries):
-            stamp, _, digest = digests.get(delivery.name, "").rpartition(" ")
-            if stamp == delivery.stamp and not reread:
+            digest = digests.get(delivery.name, "")
+            if delivery.stamp and delivery.stamp == stamps.get(delivery.name) and not reread:
                 continue
             try:
                 version = self._read(delivery, f"plan/{number}")
@@ -71,16 +77,18 @@ class PlanIntake:
                 problems.append(Problem(check="plan", level=level, found=str(error), fix=fix, file=delivery.name))
                 version = _Version(digest=digest)
             else:
-                digests[delivery.name] = f"{delivery.stamp or ''} {version.digest}"
+                stamps[delivery.name], digests[delivery.name] = delivery.stamp, version.digest
             problems += version.problems
             if version.digest == digest:
                 remove(self.draft.path(f"plan/{number}", commit.number).with_suffix(""))
             else:
                 parts = (
-                    end_before({delivery.name}, min([ahead, *(part.span[0] for part in version.parts)]), parts)
+                    _end_before({delivery.name}, min([ahead, *(part.span[0] for part in version.parts)]), parts)
                     + version.parts
                 )
-        return self.draft.amended(plans=fold_ended(self.draft, parts, ahead), plan_digests=digests), problems
+        return self.draft.amended(
+            plans=_fold_ended(self.draft, parts, ahead), plan_stamps=stamps, plan_digests=digests
+        ), problems
 
     def _read(self, delivery: Delivery, folder: str) -> _Version:
         commit, version, digest = self.draft.commit, _Version(), hashlib.sha256()
@@ -88,10 +96,12 @@ class PlanIntake:
         planned: set[int] = set()
         priced: set[int] = set()
         steady = set(commit.rules.roles.known)
-        for rows in read_plan(delivery, self.project.settings, self.kinds, attributes=self.attributes):
-            version.problems += plan_faults(delivery.name, rows, price)
+        for rows in read_plan(
+            delivery, self.project.settings, cast(Mapping[str, Kind], commit.kinds), attributes=self.attributes
+        ):
+            version.problems += _plan_faults(delivery.name, rows, price)
             total, bad = total + len(rows.table), bad + rows.unreadable[ROW].nunique()
-            table, columns = plan_table(rows, commit.rules)
+            table, columns = plan_table(rows, commit)
             if table.empty:
                 continue
             single += int(((table[SERIES] >= 0) & (table[FROM] == table[TO])).sum())
@@ -115,12 +125,12 @@ class PlanIntake:
         scopes = tuple(column for column in table.columns if column not in (ROW, SERIES, FROM, TO, *columns))
         mentions = plan_mentions(table.assign(**{COUNT: 1}), self._established, scopes, commit.rules.roles, _TOTALS)
         if len(mentions):
-            self.draft.write(f"{name}-mentions", pa.Table.from_pandas(mentions, preserve_index=False))
+            write_table(self.draft.path(f"{name}-mentions"), pa.Table.from_pandas(mentions, preserve_index=False))
         table = table.drop(columns=ROW)
         types = {
             c: TEXT if isinstance(t, pd.CategoricalDtype) else pa.from_numpy_dtype(t) for c, t in table.dtypes.items()
         }
-        self.draft.write(name, to_table(table, pa.schema(types)), ROW_GROUP)
+        write_table(self.draft.path(name), to_table(table, pa.schema(types)), ROW_GROUP)
         return PlanPart(
             table=name,
             commit=commit.number,
@@ -133,7 +143,8 @@ class PlanIntake:
 
     @cached_property
     def _established(self) -> pd.DataFrame:
-        return self.series[self.series[FIRST] <= self.draft.commit.observed[-1][1] - LINGER_DAYS]
+        commit = self.draft.commit
+        return self.series[self.series[FIRST] <= commit.observed[-1][1] - commit.grid.axis.steps(LINGER_DAYS)]
 
 
 def stored_mentions(draft: Snapshot) -> pd.DataFrame | None:
@@ -141,9 +152,93 @@ def stored_mentions(draft: Snapshot) -> pd.DataFrame | None:
     commit, tables = draft.commit, []
     for part in commit.plans:
         if part.mentions and (part.commit == commit.number or part.span[1] > commit.observed[-1][1]):
-            rows = read_layer(draft.path(part.mentions, part.commit)).to_pandas()
+            rows = read_table(draft.path(part.mentions, part.commit)).to_pandas()
             rows = rows[rows[FROM] <= part.span[1]]
             tables.append(
                 rows.assign(**{TO: rows[TO].clip(upper=part.span[1]), COMPLETE: part.complete, FILE: part.name})
             )
     return stack_plans(tables, ()) if tables else None
+
+
+def plan_table(rows: Rows, commit: Commit) -> tuple[pd.DataFrame, tuple[str, ...]]:
+    """The dated rows, with FROM, TO and SERIES (-1 unless all keys are named), and the known columns among them."""
+    table, rules, grid = rows.table[rows.table[DATE].notna()], commit.rules, commit.grid
+    numbers = [column for column in switches(rules.roles) if column in table and table[column].dtype.kind == "f"]
+    roles = with_switches(rules.roles, numbers)
+    columns = tuple(column for column in roles.known if column in table)
+    for column in columns:
+        values = table[column]
+        if isinstance(values.dtype, pd.CategoricalDtype):
+            table[column] = with_blanks(values)
+        else:
+            faults = rows.unreadable.loc[rows.unreadable["column"].isin([column, ""]), ROW]
+            unusable = table[ROW].isin(faults) | ((values < 0) & (column == rules.roles.price))
+            table[column] = values.mask(unusable, GAP).astype(np.float32)
+    if PRICE_FACTOR in table:
+        factors = table.pop(PRICE_FACTOR).astype(np.float32)
+        table[roles.price] = table[roles.price].mask(factors.notna(), -factors)
+    table[SERIES] = -1
+    if all(key in table for key in rules.keys):
+        named = (table[list(rules.keys)] != "").all(axis=1)
+        table[SERIES] = np.where(named, series_ids(table, rules.keys), -1)
+    first, last = days_of(table[DATE]), days_of(table[UNTIL])
+    table = table.assign(**{FROM: grid.holding(first), TO: grid.holding(last)}).drop(columns=[DATE, UNTIL])
+    if grid.days > 1:
+        # A row that is not written in labels closes or delists only the weeks that it covers whole.
+        stops = (table[[column for column in (roles.open, roles.listed) if column in table]] == 0).any(axis=1)
+        stops &= ((first - grid.origin) % grid.days != 0) | ((last - grid.origin) % grid.days != 0) & (
+            last < LAST_DAY.astype(int)
+        )
+        table.loc[stops, FROM], table.loc[stops, TO] = (
+            grid.holding(first - 1)[stops] + 1,
+            grid.holding(last + 1)[stops] - 1,
+        )
+        table = table[table[FROM] <= table[TO]]
+    return table, columns
+
+
+def _plan_faults(file: str, rows: Rows, price: str | None) -> Iterator[Problem]:
+    """The cells and rows that `plan_table` leaves out."""
+    for problem in unreadable_problems(rows.unreadable.assign(**{DELIVERY: 0}), {0: file}):
+        yield problem.model_copy(update={"level": "quarantine"})
+    if price in rows.table and len(negative := rows.table[rows.table[price] < 0]):
+        value = f"{negative[price].iloc[0]:g}"
+        found, row = f'expected a price of 0 or more, found "{value}"', int(negative[ROW].iloc[0])
+        place = {"file": file, "column": price, "row": row, "value": value, "count": len(negative)}
+        yield Problem(check="range", level="quarantine", found=found, fix="Correct it.", **place)
+    if undated := sorted(set(rows.table.loc[rows.table[DATE].isna(), ROW]) - set(rows.unreadable[ROW])):
+        place = {"file": file, "row": undated[0], "count": len(undated)}
+        found = "expected a date, found a blank"
+        yield Problem(check="dates", level="quarantine", found=found, fix="Fill it in.", **place)
+
+
+def _end_before(names: set[str], day: int, parts: list[PlanPart]) -> list[PlanPart]:
+    """Have the parts of some deliveries stop before a day."""
+    return [
+        part.model_copy(update={"span": (part.span[0], min(part.span[1], day - 1))}) if part.name in names else part
+        for part in parts
+        if part.name not in names or part.span[0] < day
+    ]
+
+
+def _fold_ended(draft: Snapshot, parts: list[PlanPart], ahead: int) -> tuple[PlanPart, ...]:
+    """A plan that is replaced every night leaves a part for each day. Join those once there are many."""
+    alike = defaultdict(list)
+    for part in parts:
+        if part.span[1] < ahead and part.span[1] - part.span[0] < MOST_PARTS - 1:
+            alike[part.name, part.scopes, part.columns, part.complete].append(part)
+    for number, group in enumerate(alike.values()):
+        if len({part.commit for part in group}) < MOST_PARTS:
+            continue
+        tables = [read_plan_part(draft, part) for part in group]
+        if any(table.schema != tables[0].schema for table in tables):
+            continue
+        table = f"plan/folded-{number}"
+        write_table(draft.path(table), pa.concat_tables(tables).sort_by(SERIES), ROW_GROUP)
+        span = min(part.span[0] for part in group), max(part.span[1] for part in group)
+        unpriced = tuple(day for part in group for day in part.unpriced if day <= part.span[1])
+        update = {"table": table, "commit": draft.commit.number, "span": span, "unpriced": unpriced, "mentions": None}
+        parts = [
+            part.model_copy(update=update) if part is group[0] else part for part in parts if part not in group[1:]
+        ]
+    return tuple(parts)

@@ -55,10 +55,15 @@ class ModelCard(Record, frozen=True):
             "recipe": self.settings.recipe,
             **dict(all_roles(self.roles)),
         }
+        roles, known = all_roles(settings.sales.roles), trained["known"]
+        # Delisting and closing only say when a series can sell, so a model that never had them can do without.
+        added = {role: column for role in ("listed", "open") if (column := getattr(roles, role)) and not trained[role]}
         wanted: dict[str, Any] = {
             "keys": settings.sales.keys,
             "recipe": settings.model.recipe,
-            **dict(all_roles(settings.sales.roles)),
+            **dict(roles),
+            **dict.fromkeys(added),
+            "known": [column for column in roles.known if column in known or column not in added.values()],
         }
         for name, value in wanted.items():
             then = trained[name]

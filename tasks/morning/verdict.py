@@ -12,6 +12,7 @@ from deepglo.tasks.models.card import STAND_IN, ModelCard
 from deepglo.tasks.morning.earlier import WEEK
 from deepglo.tasks.morning.review import Review
 from deepglo.tasks.reports.wording import clipped, counted, day, listed, number
+from deepglo.tasks.validation.report import HELD_BACK, LIKELY_LINKS
 
 State = Literal["fine", "unknown", "notice", "warning"]
 
@@ -19,6 +20,13 @@ WIDELY_STALE = 0.1
 UNUSUAL_WEEK = 0.25
 UNUSUAL_MOVE = 0.1
 OVERRIDE_CHECKS = ("overrides", "overrides_unmatched")
+_TOLD: dict[str, tuple[str, State]] = {
+    HELD_BACK: ("Held back", "warning"),
+    LIKELY_LINKS: ("New ids", "warning"),
+    "links": ("Links", "notice"),
+    "closed_store": ("Closed", "notice"),
+}
+"""The findings of validation that change what a planner orders, with their topics."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,7 @@ class Verdict:
 
 def judge(draft: Draft, card: ModelCard, review: Review | None) -> Verdict:
     reasons = [_data(draft), _model(draft.summary, card), _volume(draft.summary)]
+    reasons += _findings(draft)
     if overrides := _overrides(draft):
         reasons.append(overrides)
     if lead_times := odd_lead_times(draft.summary):
@@ -71,6 +80,12 @@ def _data(draft: Draft) -> Reason:
         return Reason("Data", "warning", " ".join(sentences))
     clean = len(sentences) == 1 and not (validation and sales_set_aside(validation))
     return Reason("Data", "fine" if clean else "notice", " ".join(sentences))
+
+
+def _findings(draft: Draft) -> list[Reason]:
+    validation = validation_of(draft.validation)
+    first = {problem.check: problem for problem in reversed(validation.problems if validation else ())}
+    return [Reason(*_TOLD[check], clipped(first[check].message, 600)) for check in _TOLD if check in first]
 
 
 def _overrides(draft: Draft) -> Reason | None:

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
 from deepglo.tasks.forecasts.manifest import Manifest
@@ -19,9 +18,6 @@ from deepglo.tasks.models.registry import Registry
 from deepglo.tasks.progress import report_progress
 from deepglo.tasks.project import Project
 from deepglo.tasks.store import SalesStore, StoredHistory
-from deepglo.tasks.store.grid import SERIES, in_partition
-from deepglo.tasks.store.new_items import NEW_TABLE
-from deepglo.tasks.store.partition import FIRST, SERIES_TABLE
 from deepglo_core.errors import DataError
 from deepglo_core.forecaster import Forecaster, Runtime
 from deepglo_core.storage import load_forecaster
@@ -50,7 +46,7 @@ class Replay:
                 f"There is no forecast from {as_of or dates[-1]}. The dates run from {dates[0]} to {dates[-1]}."
             )
         if not manifest.commit_is_in(store):
-            raise _not_replayable(manifest, "the sales store has been rebuilt since")
+            raise _not_replayable(manifest, "the sales store has been rebuilt or restored since")
         if not published.is_whole(manifest):
             raise _not_replayable(manifest, f"its {DAILY_FILE} is missing or damaged")
         replayed = Project(project.root, manifest.replayed(project.settings))
@@ -63,15 +59,7 @@ class Replay:
 
     def series(self, partition: int | None = None) -> pd.DataFrame:
         """SERIES, FIRST, the keys and the attributes of the series that were forecast, new items among them."""
-        snapshot, started_by = self.history.snapshot, self.history.meaning.started_by
-        where = pc.scalar(True) if partition is None else in_partition(partition, self.history.partitions)
-        series = snapshot.latest(SERIES_TABLE, SERIES, where)
-        assert series is not None
-        series = series[series[FIRST] <= started_by]
-        new = snapshot.latest(NEW_TABLE, SERIES, where & (pc.field(FIRST) > started_by))
-        if new is not None and snapshot.commit.new_series:
-            series = pd.concat([series, new[series.columns]], ignore_index=True)
-        return series
+        return self.history.series(partition)
 
     def model(self) -> Forecaster:
         return load_forecaster(Registry(self.project).folder(self.manifest.model_id))

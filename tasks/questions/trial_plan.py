@@ -1,13 +1,13 @@
 """A plan that is only being tried. It is read as the live plan is, into a scratch folder that no commit names."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
 import pandas as pd
 
-from deepglo.tasks.ingest.plan import PlanIntake
-from deepglo.tasks.ingest.plan_rows import plan_table
+from deepglo.tasks.ingest.plan import PlanIntake, plan_table
 from deepglo.tasks.project import Project
 from deepglo.tasks.questions.replay import Replay
 from deepglo.tasks.questions.trial_history import TrialHistory
@@ -15,9 +15,7 @@ from deepglo.tasks.settings import Settings
 from deepglo.tasks.settings.sources import TableSettings
 from deepglo.tasks.sources import Kind, list_deliveries, read_plan
 from deepglo.tasks.sources.rows import ROW
-from deepglo.tasks.store.grid import SERIES, date_of
-from deepglo.tasks.store.partition import FIRST
-from deepglo.tasks.store.snapshot import Snapshot
+from deepglo.tasks.store.grid import FIRST, SERIES
 from deepglo.tasks.validation.report import Problem, summarise
 from deepglo_core.data.plan import FROM, TO, match_nothing
 from deepglo_core.errors import DataError
@@ -36,8 +34,8 @@ def read_trial(replay: Replay, file: Path, folder: Path) -> tuple[TrialHistory, 
     series, kinds = replay.series(), cast(dict[str, Kind], live.commit.kinds)
     attributes = series.drop(columns=[SERIES, FIRST])
 
-    unplanned = live.commit.model_copy(update={"number": live.commit.number + 1, "plans": (), "plan_digests": {}})
-    intake = PlanIntake(project, Snapshot(live.root, unplanned, folder), series, attributes, kinds)
+    unplanned = live.amended(number=live.commit.number + 1, plans=(), plan_digests={})
+    intake = PlanIntake(project, replace(unplanned, draft=folder), series, attributes)
     trial, problems = intake.run(reread=True)
     if faults := [problem for problem in summarise(problems) if problem.level != "note"]:
         # Their own fixes speak of the next night.
@@ -46,11 +44,12 @@ def read_trial(replay: Replay, file: Path, folder: Path) -> tuple[TrialHistory, 
         raise DataError("\n".join([*lines, f"Correct the file. It is read with the settings under {table}."]))
     for delivery in list_deliveries(source, project.root):
         for rows in read_plan(delivery, project.settings, kinds, attributes=attributes):
-            problems += _idle_rows(replay, delivery.name, plan_table(rows, live.commit.rules)[0], attributes)
-    for column in sorted(set(trial.commit.planned) - set(replay.history.meaning.roles.known)):
+            problems += _idle_rows(replay, delivery.name, plan_table(rows, live.commit)[0], attributes)
+    history = TrialHistory.over(replay.history, trial)
+    for column in sorted(set(trial.commit.planned) - set(history.meaning.roles.known)):
         found = "it has no effect, since the sales fill it only on days with a sale and the live plan never does"
         problems.append(Problem(check="leak", level="note", found=found, file=file.name, column=column))
-    return TrialHistory.over(replay.history, trial), [problem.message for problem in summarise(problems)]
+    return history, [problem.message for problem in summarise(problems)]
 
 
 def _spelling(settings: Settings) -> dict[str, Any]:
@@ -62,7 +61,8 @@ def _spelling(settings: Settings) -> dict[str, Any]:
 def _idle_rows(replay: Replay, file: str, table: pd.DataFrame, series: pd.DataFrame) -> Iterator[Problem]:
     first, last = (replay.history.meaning.as_of + days for days in (1, replay.manifest.summary.horizon))
     if len(outside := table[(table[TO] < first) | (table[FROM] > last)]):
-        found = f"its dates are outside the forecast, which runs from {date_of(first)} to {date_of(last)}"
+        grid = replay.history.snapshot.commit.grid
+        found = f"its dates are outside the forecast, which runs from {grid.label(first)} to {grid.label(last)}"
         yield Problem(check="dates", level="note", found=found, file=file, row=outside[ROW].min(), count=len(outside))
     if len(unmatched := table[match_nothing(table, series)]):
         example = unmatched.iloc[0]

@@ -11,7 +11,13 @@ from deepglo.tasks.settings.forecasting import ComputeSettings, ForecastSettings
 from deepglo.tasks.settings.messages import explain, nearest
 from deepglo.tasks.settings.schedule import AlertSettings, ScheduleSettings
 from deepglo.tasks.settings.section import Section
-from deepglo.tasks.settings.sources import AttributeSettings, CalendarSettings, SalesSettings, TableSettings
+from deepglo.tasks.settings.sources import (
+    AttributeSettings,
+    CalendarSettings,
+    SalesSettings,
+    SourceSettings,
+    TableSettings,
+)
 from deepglo.tasks.settings.validation import ValidationSettings
 from deepglo_core.settings import ModelSettings
 
@@ -25,6 +31,7 @@ class Settings(Section):
     attributes: AttributeSettings | None = None
     plan: TableSettings | None = None
     overrides: TableSettings | None = None
+    links: SourceSettings | None = None
     calendar: CalendarSettings = CalendarSettings()
     validation: ValidationSettings = ValidationSettings()
     forecast: ForecastSettings = ForecastSettings()
@@ -42,8 +49,6 @@ class Settings(Section):
                 raise ValueError(self.calendar.complaint(setting, self.sales.keys))
         if self.attributes is None and (complaint := self.forecast.unknown_name(self.sales.keys)):
             raise ValueError(complaint)
-        if self.plan and not self.sales.known:
-            raise ValueError("[plan] gives future values of the columns in [sales] known, which lists none")
         if strange := [name for name in self.output.promotions or () if name not in self.sales.known]:
             raise ValueError(
                 f"[output] promotions: `{strange[0]}` is not in [sales] known.{nearest(strange[0], self.sales.known)}"

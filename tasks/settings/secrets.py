@@ -12,6 +12,7 @@ from deepglo.tasks.errors import SettingsError
 _HIDDEN = "***"
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _PASSWORD = re.compile(r"://[^:/@]*:(.*)@|://([^:/@]*)@(?=.)")
+_CREDENTIALS = re.compile(r"(?<=Basic )[\w+/=]{8,}|(?<=Bearer )[\w+/=.~-]{8,}")
 _PARAMETER = re.compile(r"[?&][^=&/]+=([^&]+)")
 
 
@@ -42,6 +43,8 @@ def scrub(message: str, url: str) -> str:
     secrets = {
         form for secret in found + from_environment for form in (secret, unquote(secret), quote(secret, safe=""))
     }
+    # Basic authentication sends the login in Base64.
+    message = _CREDENTIALS.sub(_HIDDEN, message)
     for secret in sorted(filter(None, secrets), key=len, reverse=True):
         message = message.replace(secret, _HIDDEN)
     return message

@@ -58,7 +58,14 @@ class TableSettings(SourceSettings):
 
 
 class AttributeSettings(TableSettings):
-    new_items: Literal["few", "all", "none"] = "few"
+    new_items: Literal["all", "none"] = "none"
+
+    @field_validator("new_items", mode="before")
+    @classmethod
+    def _is_explicit(cls, policy: Any) -> Any:
+        if policy not in ("all", "none"):
+            raise ValueError('should be "all" or "none". To forecast only some, give them a `launch_date` attribute')
+        return policy
 
 
 class SalesSettings(SourceSettings):
@@ -81,6 +88,10 @@ class SalesSettings(SourceSettings):
     overlap: Literal["latest", "sum"] = "latest"
     timestamp_zone: str | None = None
     reread_days: PositiveInt = 35
+    frequency: Literal["day", "week"] = "day"
+    week_label: Literal["start", "end"] | None = None
+    closed_after_days: PositiveInt = 28
+    exclude: dict[str, Names] | None = None
 
     @property
     def roles(self) -> Roles:
@@ -89,6 +100,10 @@ class SalesSettings(SourceSettings):
     @property
     def covariates(self) -> tuple[str, ...]:
         return self.known + self.past
+
+    @property
+    def excluded_by(self) -> tuple[str, ...]:
+        return tuple(self.exclude or ())
 
     @property
     def products(self) -> tuple[str, ...]:
@@ -106,6 +121,13 @@ class SalesSettings(SourceSettings):
         if isinstance(given, dict) and given.get("dates_as_columns") is True:
             return {"date": "date", "demand": "demand", **given}
         return given
+
+    @field_validator("frequency", mode="before")
+    @classmethod
+    def _is_not_monthly(cls, frequency: Any) -> Any:
+        if str(frequency).startswith("month"):
+            raise ValueError('monthly sales cannot be forecast. Export them by "day" or by "week"')
+        return frequency
 
     @field_validator("timestamp_zone")
     @classmethod

@@ -7,7 +7,7 @@ import pandas as pd
 from deepglo.tasks.errors import SettingsError
 from deepglo.tasks.settings import Settings
 from deepglo.tasks.settings.secrets import redact
-from deepglo.tasks.settings.sources import TableSettings
+from deepglo.tasks.settings.sources import SourceSettings, TableSettings
 from deepglo.tasks.sources.deliveries import list_deliveries
 from deepglo.tasks.sources.formats import read_cells
 from deepglo.tasks.sources.header import Wanted
@@ -46,6 +46,23 @@ def _read_one(delivery: Delivery, source: TableSettings, all_keys: tuple[str, ..
         wanted = Wanted(delivery.name, any_of=all_keys, others=bool, others_are="besides the keys")
     else:
         wanted = Wanted(delivery.name, source.columns, any_of=all_keys)
+    table = read_text_table(delivery, source, wanted)
+    if table.empty:
+        return table
+    keys = [key for key in all_keys if key in table]
+    table = table[(table[keys] != "").all(axis=1)].drop_duplicates()
+    if (repeated := table.duplicated(keys).to_numpy()).any():
+        row = table.index[repeated][0]
+        series = ", ".join(f'{key} "{table.loc[row, key]}"' for key in keys)
+        raise DataError(
+            f"{delivery.name}, row {row:,}: {series} is described differently on an earlier row "
+            f"({repeated.sum():,} like this). Keep one row for each."
+        )
+    return table
+
+
+def read_text_table(delivery: Delivery, source: SourceSettings, wanted: Wanted) -> pd.DataFrame:
+    """All text, by ROW."""
     runs, count = [], 0
     for cells in read_cells(delivery, source, wanted):
         for row, line in cells.ragged.items():
@@ -58,15 +75,5 @@ def _read_one(delivery: Delivery, source: TableSettings, all_keys: tuple[str, ..
         text = {name: pd.Series(read_text(column)).astype(str) for name, column in cells.columns.items()}
         runs.append(pd.DataFrame({ROW: cells.rows, **text}))
     if not runs:
-        return pd.DataFrame()
-    table = pd.concat(runs, ignore_index=True).set_index(ROW)
-    keys = [key for key in all_keys if key in table]
-    table = table[(table[keys] != "").all(axis=1)].drop_duplicates()
-    if (repeated := table.duplicated(keys).to_numpy()).any():
-        row = table.index[repeated][0]
-        series = ", ".join(f'{key} "{table.loc[row, key]}"' for key in keys)
-        raise DataError(
-            f"{delivery.name}, row {row:,}: {series} is described differently on an earlier row "
-            f"({repeated.sum():,} like this). Keep one row for each."
-        )
-    return table
+        return pd.DataFrame(index=pd.Index([], name=ROW))
+    return pd.concat(runs, ignore_index=True).set_index(ROW)

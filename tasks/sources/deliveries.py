@@ -6,6 +6,8 @@ import re
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from fnmatch import fnmatch
+from http import HTTPStatus
 from pathlib import Path, PurePosixPath
 
 import fsspec
@@ -15,6 +17,8 @@ from deepglo.tasks.errors import SettingsError
 from deepglo.tasks.settings import SETTINGS_FILE, Settings
 from deepglo.tasks.settings.secrets import expand, redact, scrub
 from deepglo.tasks.settings.sources import SourceSettings
+from deepglo.tasks.sources.fetch_errors import fetch_error, status_of
+from deepglo.tasks.sources.files import is_http
 from deepglo.tasks.sources.formats import is_data_file
 from deepglo.tasks.sources.rows import Delivery
 
@@ -26,9 +30,8 @@ _VERSION_FIELDS = {"etag", "mtime", "lastmodified", "last_modified", "updated", 
 
 def sales_deliveries(settings: Settings, root: Path) -> list[Delivery]:
     """The sales files, oldest first, without the files that the settings give another job."""
-    others = [
-        table.source for table in (settings.attributes, settings.plan, settings.overrides) if table and not table.query
-    ]
+    tables = (settings.attributes, settings.plan, settings.overrides, settings.links)
+    others = [table.source for table in tables if table and not table.query]
     return list_deliveries(settings.sales, root, [*others, *filter(None, [settings.output.csv])])
 
 
@@ -41,6 +44,12 @@ def list_deliveries(source: SourceSettings, root: Path, others: Iterable[str] = 
         taken = {delivery.location for other in others if other != source.source for delivery in _find(other, root)}
         found = [delivery for delivery in found if delivery.location not in taken]
     return sorted(found, key=lambda delivery: (delivery.modified, delivery.name))
+
+
+def would_read(source: SourceSettings, root: Path, file: Path) -> bool:
+    """Whether a local file, once it is written, might be among a source's."""
+    pattern, path = (root / Path(source.source.removeprefix("file://")).expanduser()).resolve(), file.resolve()
+    return path.is_relative_to(pattern) or fnmatch(str(path), str(pattern).replace("/**/", "/*"))
 
 
 def _find(source: str, root: Path) -> list[Delivery]:
@@ -104,6 +113,9 @@ def _remote_files(source: str, url: str) -> list[Delivery]:
         filesystem, path = fsspec.core.url_to_fs(url, use_listings_cache=False, skip_instance_cache=True)
         if isinstance(filesystem, LocalFileSystem):
             return _find(path, Path("/"))
+        if is_http(filesystem) and not glob.has_magic(path.partition("?")[0]):
+            # `isfile` would take any failure for a missing file.
+            return [_remote_delivery(redact(source), filesystem, path, filesystem.info(path))]
         if filesystem.isfile(path):
             return [_remote_delivery(redact(source), filesystem, path, filesystem.info(path))]
         is_pattern = glob.has_magic(path)
@@ -120,12 +132,20 @@ def _remote_files(source: str, url: str) -> list[Delivery]:
     except ImportError as error:
         raise SettingsError(f"{redact(source)} needs another package: {scrub(str(error), source)}") from None
     except ValueError as error:
+        if url.startswith("http"):
+            raise SettingsError(f"{redact(source)} is not a valid address. Correct `source`.") from None
         raise SettingsError(
             f"{redact(source)} cannot be opened: {scrub(str(error), source)}. A database URL also needs `query`."
         ) from None
     except Exception as error:
+        if status_of(error) == HTTPStatus.NOT_FOUND:
+            return []
+        if url.startswith("http") or status_of(error):
+            raise fetch_error(redact(source), error) from None
         # Each file system raises errors of its own, and they may quote the URL.
-        raise ConnectionError(f"{redact(source)} cannot be listed: {scrub(repr(error), source)}") from None
+        raise ConnectionError(
+            f"{redact(source)} cannot be listed: {scrub(f'{type(error).__name__}: {error}', source)}"
+        ) from None
 
 
 def _remote_delivery(

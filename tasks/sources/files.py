@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import lzma
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -11,7 +12,9 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 import pyarrow as pa
+from fsspec import AbstractFileSystem
 
+from deepglo.tasks.sources.fetch_errors import fetch_error
 from deepglo.tasks.sources.rows import Delivery
 from deepglo_core.errors import DataError, DeepGLOError
 
@@ -50,13 +53,22 @@ def open_bytes(delivery: Delivery) -> Iterator[IO[bytes]]:
             yield file
         return
     try:
-        with delivery.filesystem.open(delivery.location, "rb") as file:
-            yield file
+        if is_http(delivery.filesystem):
+            # Many servers cannot send part of a file, and some formats are read from their end.
+            with tempfile.NamedTemporaryFile() as copy:
+                delivery.filesystem.get_file(delivery.location, copy.name)
+                yield copy.file
+        else:
+            with delivery.filesystem.open(delivery.location, "rb") as file:
+                yield file
     except Exception as error:
         if isinstance(error, (DeepGLOError, UnicodeError)) or _is_damage(error):
             raise
-        # The file system's own message may quote a URL with a token in it.
-        raise ConnectionError(f"{delivery.name} could not be fetched ({type(error).__name__}).") from None
+        raise fetch_error(delivery.name, error) from None
+
+
+def is_http(filesystem: AbstractFileSystem) -> bool:
+    return "https" in filesystem.protocol
 
 
 @contextmanager

@@ -56,10 +56,14 @@ class Interpreter:
             labels[self.ragged] = None
         return labels.remove_categories([""]) if "" in labels.categories else labels
 
-    def report(self, name: str, unreadable: Mask, expected: Callable[[str], str]) -> None:
+    def report(
+        self, name: str, unreadable: Mask, expected: Callable[[str], str], cells: pa.Array | None = None
+    ) -> None:
         if unreadable.any():
             at = np.flatnonzero(unreadable & ~self.ragged)
-            values = read_text(self.cells.columns[name].take(pa.array(at))).remove_unused_categories()
+            values = read_text(
+                (self.cells.columns[name] if cells is None else cells).take(pa.array(at))
+            ).remove_unused_categories()
             text = values.categories.to_numpy(dtype=object)
             shown = np.array([value[:VALUE_SHOWN] for value in text], dtype=object)[values.codes]
             wanted = np.array([expected(value) for value in text], dtype=object)[values.codes]

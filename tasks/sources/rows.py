@@ -8,6 +8,7 @@ from fsspec import AbstractFileSystem
 
 # Columns that reading adds. The prefix keeps them apart from the user's own.
 ROW, DATE, DEMAND, MINUTE, UNTIL = "__row", "__date", "__demand", "__minute", "__until"
+PRICE_FACTOR = "__price_factor"
 
 Kind = Literal["number", "text"]
 
@@ -36,9 +37,12 @@ class Rows:
     """ROW, the number that an editor shows for the line; the keys as typed, "" if blank; DATE, the business date,
     NaT if blank or unreadable; DEMAND, float64, NaN if blank or unreadable; MINUTE, the minute of the business day,
     where the source has times; and each covariate that the delivery has, as float64 or as text, missing if blank.
-    Keys and text are categorical. A plan has UNTIL, its row's last day, in place of DEMAND."""
+    Keys and text are categorical. A plan has UNTIL, its row's last day, in place of DEMAND, and PRICE_FACTOR if
+    some price is written as a change."""
     unreadable: pd.DataFrame
     """One row for each cell that holds something other than its type: ROW, `column`, `value` and `expected`.
     `column` is "" for a line with the wrong number of cells."""
     left_out: str | None = None
     """A part of the delivery that looks like more rows and is not read, in words for the user."""
+    excluded: int = 0
+    """How many lines `exclude` left out."""

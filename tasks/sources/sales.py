@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from datetime import date, timedelta
 
 import numpy as np
@@ -14,7 +15,7 @@ from deepglo.tasks.settings.sources import SalesSettings
 from deepglo.tasks.sources.cells import Cells
 from deepglo.tasks.sources.dates import NAMED_MONTH, NO_DATE, DateStyle, Moments, join_date_and_time, read_stamps
 from deepglo.tasks.sources.formats import read_cells
-from deepglo.tasks.sources.header import Wanted
+from deepglo.tasks.sources.header import Wanted, fold
 from deepglo.tasks.sources.interpret import Interpreter, Mask
 from deepglo.tasks.sources.rows import DATE, DEMAND, MINUTE, ROW, Delivery, Kind, Rows
 from deepglo.tasks.sources.text import read_text
@@ -51,8 +52,20 @@ def read_sales(
         runs = read_cells(delivery, sales, wanted)
     for cells in runs:
         rows = interpret_sales(delivery, cells, settings, kinds or {}, attributes, since if sales.query else None)
-        if len(rows.table) or len(rows.unreadable):
+        if len(rows.table) or len(rows.unreadable) or rows.excluded:
             yield rows
+
+
+def query_totals(delivery: Delivery, sales: SalesSettings) -> dict[date, tuple[int, float]] | None:
+    """The database's own count of rows and sum of the demand for each day. None if it cannot tell its days apart."""
+    from deepglo.tasks.sources.formats import database
+
+    demand = sales.products or tuple(filter(None, [str(sales.demand or "")]))
+    return (
+        None
+        if sales.dates_as_columns
+        else database.totals(delivery, sales, wanted_columns(delivery, sales), sales.date, demand)
+    )
 
 
 def wanted_columns(delivery: Delivery, sales: SalesSettings) -> Wanted:
@@ -60,15 +73,19 @@ def wanted_columns(delivery: Delivery, sales: SalesSettings) -> Wanted:
         style = DateStyle(sales.date_order, sales.date_format)
         return Wanted(
             delivery.name,
-            sales.keys,
+            (*sales.keys, *sales.excluded_by),
             sales.covariates,
             others=lambda name: bool(_MEANT_AS_DATE.fullmatch(name)) or not np.isnat(style.parse(name)),
             others_are="headed by a date",
         )
     optional = (*sales.covariates, *filter(None, [sales.time]))
     if sales.products:
-        return Wanted(delivery.name, (*sales.keys[:-1], sales.date, *sales.products), optional)
-    return Wanted(delivery.name, (*sales.keys, sales.date, *([str(sales.demand)] if sales.demand else [])), optional)
+        return Wanted(delivery.name, (*sales.keys[:-1], sales.date, *sales.products, *sales.excluded_by), optional)
+    return Wanted(
+        delivery.name,
+        (*sales.keys, sales.date, *([str(sales.demand)] if sales.demand else []), *sales.excluded_by),
+        optional,
+    )
 
 
 def interpret_sales(
@@ -80,7 +97,7 @@ def interpret_sales(
     since: date | None = None,
 ) -> Rows:
     sales = settings.sales
-    reader = Interpreter(cells, sales, {*sales.keys, sales.date, sales.time, *sales.text})
+    reader = Interpreter(cells, sales, {*sales.keys, sales.date, sales.time, *sales.text, *sales.excluded_by})
     keys = {key: read_text(cells.columns[key]) for key in sales.keys if key in cells.columns}
     lines = pd.DataFrame({ROW: cells.rows, **keys}, copy=False)
     if not sales.dates_as_columns:
@@ -89,10 +106,12 @@ def interpret_sales(
     ignored = lines_to_ignore(cells, keys, undated, sales)
     if since and DATE in lines:
         ignored |= lines[DATE].to_numpy() < np.datetime64(since)
+    excluded = _excluded(cells, sales.exclude or {}) & ~ignored & ~reader.ragged
+    ignored |= excluded
     lines = pd.DataFrame({**lines, **reader.covariates(sales, sales.covariates, kinds)}, copy=False)
 
     if sales.dates_as_columns:
-        headers = [name for name in cells.columns if name not in (*sales.keys, *sales.covariates)]
+        headers = [name for name in cells.columns if name not in (*sales.keys, *sales.covariates, *sales.excluded_by)]
         table, column = _melt(lines, reader, headers, ignored)
         table[DATE] = _header_dates(delivery, headers, reader.date_style)[column]
     elif sales.products:
@@ -101,7 +120,16 @@ def interpret_sales(
     else:
         lines[DEMAND] = reader.numbers(str(sales.demand))[0] if sales.demand else np.where(reader.ragged, np.nan, 1.0)
         table = lines[~ignored].reset_index(drop=True) if ignored.any() else lines
-    return reader.finish(table, ignored)
+    return replace(reader.finish(table, ignored), excluded=int(excluded.sum()))
+
+
+def _excluded(cells: Cells, exclude: Mapping[str, tuple[str, ...]]) -> Mask:
+    excluded = np.zeros(len(cells.rows), dtype=bool)
+    for name, values in exclude.items():
+        text, unwanted = read_text(cells.columns[name]), set(map(fold, values))
+        matches = [fold(value) in unwanted or ("*" in unwanted and value != "") for value in text.categories]
+        excluded |= np.array(matches, dtype=bool)[text.codes]
+    return excluded
 
 
 def _add_dates(lines: pd.DataFrame, reader: Interpreter, settings: Settings, attributes: pd.DataFrame | None) -> None:

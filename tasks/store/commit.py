@@ -1,16 +1,32 @@
-"""What a commit records: all that is needed to read the store as it then stood."""
+"""What a commit records, and its tables: all that is needed to read the store as it then stood."""
 
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from datetime import date
-from typing import Any
+from pathlib import Path
 
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.dataset as ds
+import pyarrow.parquet as pq
 from pydantic import BaseModel, Field
 
 from deepglo.tasks.disk.records import Record
-from deepglo.tasks.store.grid import Span
+from deepglo.tasks.store.grid import PARTITION_SERIES, Grid, Span
+from deepglo_core.data.meaning import switches
+from deepglo_core.errors import DeepGLOError
 from deepglo_core.settings import Roles
 
 COMMIT_FILE = "commit.json"
-DELIVERIES_TABLE = "deliveries"
+ATTRIBUTES, LINKS, NEW_SERIES = "attributes", "links", "new_series"
+MIGRATED_SERIES = "series"
+"""A commit from release 0.1.0 lists its series, since that release kept one whose rows had all gone."""
 
 
 class Rules(BaseModel, frozen=True):
@@ -23,10 +39,31 @@ class Rules(BaseModel, frozen=True):
     country: str | None
     region: str | None
     outlier_ratio: float
+    overlap: str = "latest"
+    closed_after_days: int | None = None
+
+    @property
+    def shape(self) -> str:
+        """Rows that were read under another shape are of other series, or in other units."""
+        return digest_of(self.keys, self.demand)[:8]
+
+
+class Block(BaseModel, frozen=True):
+    """Some steps of the current sales. `key` is a digest of all that they are made from, and names their cache."""
+
+    start: int
+    stop: int
+    key: str
+
+
+class Table(BaseModel, frozen=True):
+    commit: int
+    """The one whose folder holds it."""
+    digest: str
 
 
 class PlanPart(BaseModel, frozen=True):
-    """One version of one plan file, and the days on which it still counts."""
+    """One version of one plan file, and the steps on which it still counts."""
 
     table: str
     commit: int
@@ -47,34 +84,41 @@ class Acceptance(BaseModel, frozen=True):
 
 
 class Commit(Record, frozen=True):
+    FORMAT = 2
+
     number: int
     identity: str = ""
     """Drawn at the first commit. A rebuilt store numbers its commits from 1 again, so a number alone names none."""
+    digest: str | None = None
+    """Of all that a forecast can depend on. None in a commit from release 0.1.0, whose forecasts record none."""
     contents: int = 0
-    """The first commit that reads as this one does. A file that is only sent again changes nothing else."""
+    """The first of the commits in a row that have this digest. A file that is only sent again changes nothing else."""
     rules: Rules
     reading: str
     """A digest of the settings that the deliveries were read with."""
+    grid: Grid = Grid()
     kinds: dict[str, str] = Field(default_factory=dict)
     delivered: tuple[str, ...] = ()
-    """The covariates that some sales delivery has had."""
-    rolled: bool = False
-    """Whether days have rolled out of a delivery, and so are held here alone."""
+    """The covariates that some sales delivery has."""
+    covering: str | None = None
+    """The key of the stores whose days a new version of a file takes over. None takes over whole days."""
     partitions: int = 1
-    layers: dict[str, tuple[int, ...]] = Field(default_factory=dict)
-    """For each table, the commits that hold a layer of it, oldest first."""
     tallied: tuple[str, ...] = ()
-    starts: dict[int, int] = Field(default_factory=dict)
-    """How many series have their first row on each day."""
-    new_series: dict[int, int] = Field(default_factory=dict)
-    """The same for the series that are announced with no sales. Most have no row, which counts as a very late one."""
+    """The keys that may be the store."""
+    blocks: tuple[Block, ...] = ()
+    tables: dict[str, Table] = Field(default_factory=dict)
     places: tuple[tuple[str, str], ...] = ()
     """The countries and regions that the series are in."""
     observed: tuple[Span, ...] = ()
-    """The days that have a demand."""
-    lost: dict[str, tuple[Span, ...]] = Field(default_factory=dict)
-    """For each delivery, the days that a row with no usable key or date may belong to."""
+    """The steps that have a demand."""
+    unfinished: tuple[int, ...] = ()
+    """The weeks whose sales last arrived before they had ended."""
+    lost: tuple[Span, ...] = ()
+    """The steps that a row with no usable key or date may belong to."""
+    held_back: tuple[int, ...] = ()
+    """The versions that wait for someone to decide. They are here so that a forecast's report names them."""
     plans: tuple[PlanPart, ...] = ()
+    plan_stamps: dict[str, str | None] = Field(default_factory=dict)
     plan_digests: dict[str, str] = Field(default_factory=dict)
     accepted: tuple[Acceptance, ...] = ()
 
@@ -85,17 +129,123 @@ class Commit(Record, frozen=True):
         return {column: self.kinds.get(column) == "text" for column in (*roles.known, *roles.past)}
 
     @property
+    def plannable(self) -> dict[str, bool]:
+        """The same, with the switches that a plan may have besides."""
+        return self.text | {column: False for column in switches(self.rules.roles) if column in self.planned}
+
+    @property
     def planned(self) -> dict[str, bool]:
         """Whether each column of the plan is a level."""
         return {column: column in part.levels for part in self.plans for column in part.columns}
 
-    def reads_as(self, other: "Commit") -> bool:
-        bookkeeping: dict[str, Any] = dict.fromkeys(("number", "contents", "reading", "rolled", "plan_digests"), True)
-        bookkeeping["layers"] = {DELIVERIES_TABLE}
-        return self.model_dump(exclude=bookkeeping) == other.model_dump(exclude=bookkeeping)
+    def holds(self, step: int) -> bool:
+        return any(first <= step <= last for first, last in self.observed)
 
-    def layers_without(self, table: str) -> dict[str, tuple[int, ...]]:
-        return {name: numbers for name, numbers in self.layers.items() if name != table}
+    def sealed(self, head: Commit | None) -> Commit:
+        """With its `digest` and `contents`."""
+        digest = self._digest()
+        return self.model_copy(
+            update={"digest": head.digest, "contents": head.contents}
+            if head and head._digest() == digest
+            else {"digest": digest, "contents": self.number}
+        )
 
-    def holds(self, day: int) -> bool:
-        return any(first <= day <= last for first, last in self.observed)
+    def _digest(self) -> str:
+        bookkeeping = {"number", "digest", "contents", "reading", "covering", "tables", "plan_stamps"}
+        tables = {name: table.digest for name, table in self.tables.items()}
+        return digest_of(self.model_dump(mode="json", exclude=bookkeeping), tables)
+
+
+def digest_of(*values: object) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def commit_folder(root: Path, number: int) -> Path:
+    return root / "commits" / f"{number:06d}"
+
+
+def commit_numbers(root: Path) -> list[int]:
+    return sorted(int(path.name) for path in (root / "commits").glob("*") if path.name.isdecimal())
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The store as of one commit."""
+
+    root: Path
+    cache: Path
+    commit: Commit
+    draft: Path | None = None
+    """Where this commit's own files are until it is committed."""
+
+    def folder(self, number: int) -> Path:
+        return self.draft if self.draft and number == self.commit.number else commit_folder(self.root, number)
+
+    def path(self, table: str, number: int | None = None) -> Path:
+        return self.folder(number or self.commit.number) / f"{table}.parquet"
+
+    def amended(self, **fields: object) -> Snapshot:
+        return replace(self, commit=self.commit.model_copy(update=fields))
+
+    def table_path(self, name: str) -> Path | None:
+        return self.path(name, self.commit.tables[name].commit) if name in self.commit.tables else None
+
+    def table(self, name: str, where: pc.Expression | None = None) -> pd.DataFrame | None:
+        path = self.table_path(name)
+        return None if path is None else read_table(path, where).to_pandas(use_threads=False)
+
+    def with_table(self, name: str, rows: pd.DataFrame | None) -> Snapshot:
+        """This draft with a table, which is written only if it has changed, or without it."""
+        tables = {other: table for other, table in self.commit.tables.items() if other != name}
+        if rows is None:
+            return self.amended(tables=tables)
+        hashes = pd.util.hash_pandas_object(rows, index=False).to_numpy()
+        digest = digest_of(list(rows.columns), hashlib.sha256(hashes.tobytes()).hexdigest())
+        if name in self.commit.tables and self.commit.tables[name].digest == digest:
+            return self
+        write_table(self.path(name), pa.Table.from_pandas(rows, preserve_index=False), PARTITION_SERIES)
+        return self.amended(tables=tables | {name: Table(commit=self.commit.number, digest=digest)})
+
+
+def write_table(path: Path, rows: pa.Table, row_group: int | None = None) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(rows.replace_schema_metadata(), path, row_group_size=row_group, **parquet_options(rows.schema))
+
+
+def parquet_options(schema: pa.Schema) -> dict[str, object]:
+    # Plain numbers under LZ4 take three times the space of dictionaries under Zstandard, and a third of the time.
+    coded = (pa.types.is_dictionary, pa.types.is_string, pa.types.is_large_string, pa.types.is_date)
+    return {
+        "compression": "lz4",
+        "use_dictionary": [field.name for field in schema if any(is_kind(field.type) for is_kind in coded)],
+        "write_statistics": [f.name for f in schema if pa.types.is_integer(f.type) or pa.types.is_date(f.type)],
+        "write_page_checksum": True,
+    }
+
+
+class DamagedTable(DeepGLOError):
+    """A Parquet file is missing, or is not what was written."""
+
+
+@contextmanager
+def naming_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pa.ArrowInvalid) as error:
+        # Arrow reports damage as an OSError with no number. One with a number is the file system's own.
+        if getattr(error, "errno", None) and not isinstance(error, FileNotFoundError):
+            raise
+        raise DamagedTable(
+            f"{path} is missing or damaged. Restore it from a backup, or move the sales store away to rebuild it "
+            "from the source's present files."
+        ) from error
+
+
+def read_table(path: Path, where: pc.Expression | None = None, columns: Sequence[str] | None = None) -> pa.Table:
+    with naming_damage(path):
+        if where is None:
+            # Without a filter to plan, this opens a file in a fraction of the time.
+            with pq.ParquetFile(path, page_checksum_verification=True, pre_buffer=False) as file:
+                return file.read(columns, use_threads=False)
+        table = ds.dataset(path, format=ds.ParquetFileFormat(page_checksum_verification=True))
+        return table.to_table(columns=columns, filter=where, use_threads=False)

@@ -1,6 +1,7 @@
 """The store-days that arrived but are not to be trusted: too little, in other units, or cut off early.
 
-A day is judged against earlier days alone, so a later sale never changes the verdict, and a correction lifts it.
+A day is judged against earlier days, and a correction lifts the verdict. So does a low level that lasts. With weekly
+sales, each day here is a week.
 """
 
 from collections.abc import Iterable
@@ -19,6 +20,9 @@ NOISE = 5
 TOO_LITTLE, SURGE, OTHER_UNITS, BEYOND_ANY_EVENT = 0.5, 1.8, 5, 20
 EARLY_MINUTES = 120
 STEADY_ROWS = 10
+BEYOND_CHANCE = 6
+"""In standard deviations of sales that come one by one at random, which is as steady as a small store can be."""
+LASTING_DAYS, STILL_LOW, WHOLE_WEEK = 6, 0.75, 0.9
 
 
 @dataclass(frozen=True)
@@ -38,12 +42,17 @@ class Holds:
         return self.volume | self.units | self.cut_off
 
 
-def find_holds(stores: Tally, whole: Tally, holidays: Flags, accepted: Iterable[int]) -> Holds:
-    """`holidays` marks the days and one more, and `accepted` lists the positions of days that were declared real."""
-    trading = stores["observed"] - stores["closed"]
+def find_holds(
+    stores: Tally, whole: Tally, holidays: Flags, accepted: Iterable[int], unfinished: list[int], days: int
+) -> Holds:
+    """`holidays` marks the steps and one more, and `days` is their length.
+
+    `accepted` has the positions of the steps that were declared real, and `unfinished` of weeks that came too early.
+    """
+    trading, season = stores["observed"] - stores["closed"], 7 // days
 
     def usual(values: Counts) -> Counts:
-        return _usual(np.where(trading > 0, values, np.nan))
+        return _usual(np.where(trading > 0, values, np.nan), season)
 
     with np.errstate(divide="ignore", invalid="ignore"):
         # As if every series had been open and had a value.
@@ -54,39 +63,57 @@ def find_holds(stores: Tally, whole: Tally, holidays: Flags, accepted: Iterable[
         usual_volume = usual(volume)
         ratio = np.where(usual_volume > 0, volume / usual_volume, np.nan)
         top_share = usual(stores["largest"]) / usual_volume
+        # Where a typical sale is a fraction of a unit, as in tonnes, it is the sales that are counted.
+        deviance = 2 * (np.where(volume > 0, volume * np.log(ratio), 0) - volume + usual_volume)
+        beyond_chance = deviance > BEYOND_CHANCE**2 * np.exp(np.fmin(usual(size), 0))
     sellers = usual(stores["sellers"])
     few_rows = stores["rows"] < TOO_LITTLE * usual(stores["rows"])
     # Until the store's own noise is known, a drop with all its rows in place must be a collapse to count.
-    unusual = _beyond_noise(np.log((ratio + 0.05) / 1.05), np.where(few_rows, 0.15, 0.5)) & (sellers >= 2)
+    unusual = (
+        _beyond_noise(np.log((ratio + 0.05) / 1.05), np.where(few_rows, 0.15, 0.5)) & (sellers >= 2) & beyond_chance
+    )
 
-    festive = (holidays | _shifted(holidays, 1))[:-1] | holidays[1:]
-    festive = festive | np.any([_shifted(ratio < 0.6, days) for days in (364, 365, 366)], axis=0)
+    festive = (holidays | _shifted(holidays, 1))[:-1] | holidays[1:] if days == 1 else holidays[:-1]
+    festive = festive | np.any([_shifted(ratio < 0.6, -(-year // days)) for year in (364, 365, 366)], axis=0)
     event, promoted = _planned_days(whole)
     boosted = festive | event | promoted
 
     resized = size - usual(size)
-    units = _beyond_noise(resized, 0.15) & (np.abs(resized) >= np.log(OTHER_UNITS))
+    units = _beyond_noise(resized, 0.15) & (np.abs(resized) >= np.log(OTHER_UNITS)) & beyond_chance
     units &= np.where(resized > 0, ratio >= OTHER_UNITS, ratio <= 1 / OTHER_UNITS)
     units &= ~boosted | (np.abs(resized) >= np.log(BEYOND_ANY_EVENT))
 
     one_series = ((stores["sellers"] == sellers - 1) | (top_share > 0.7)) & (ratio >= TOO_LITTLE * (1 - top_share))
     low = unusual & (ratio < TOO_LITTLE) & ~one_series & ~festive & (few_rows | ~event)
     low |= _cut_short(stores["rows"]) & (trading > 0) & ~festive
+    # A whole source that sends only zeros is a broken feed, however long that lasts.
+    low &= ~_lasting(np.where(np.isnan(ratio) | (whole["volume"] > 0), ratio, 1), max(LASTING_DAYS // days, 2))
 
     cut_off = np.zeros_like(low)
-    if stores["minute"].any():
+    if days == 1 and stores["minute"].any():
         closing = np.where(stores["minute"] > 0, stores["minute"], np.nan)
         early = (usual(closing) - closing) / EARLY_MINUTES
         cut_off = (early > 1) & _beyond_noise(1.25 * early, 0.15, cap=2) & (ratio < 1) & ~festive
+    for week in unfinished:
+        judged = np.isfinite(ratio[:, week])
+        is_whole = judged.any() and volume[judged, week].sum() >= WHOLE_WEEK * usual_volume[judged, week].sum()
+        cut_off[:, week] = (stores["observed"][:, week] > 0) & (not is_whole)
 
     for day in accepted:
         # For as long as the usual lags behind, days like the accepted one are real too.
-        later = slice(day, day + 7 * WEEKS)
+        later = slice(day, day + season * WEEKS)
         unlike = (ratio[:, later] < TOO_LITTLE * ratio[:, [day]]) | (ratio[:, later] > ratio[:, [day]] / TOO_LITTLE)
         for found in (low, units, cut_off):
             found[:, later] &= unlike | ~found[:, [day]]
     surge = unusual & (ratio > SURGE) & ~boosted & ~units
     return Holds(low & ~units & ~cut_off, units, cut_off & ~units, surge, ratio.astype(np.float32))
+
+
+def _lasting(ratio: Counts, length: int) -> Flags:
+    """The days of each run in which a store stayed low. That is its new level, from the first day on."""
+    runs = sliding_window_view(np.pad(ratio, ((0, 0), (length - 1, 0)), constant_values=1), length, axis=1)
+    ends = ~(runs >= STILL_LOW).any(axis=2) & (3 * np.isfinite(runs).sum(axis=2) >= 2 * length)
+    return np.asarray(sliding_window_view(np.pad(ends, ((0, 0), (0, length - 1))), length, axis=1).any(axis=2))
 
 
 def _cut_short(rows: Counts) -> Flags:
@@ -97,10 +124,10 @@ def _cut_short(rows: Counts) -> Flags:
     return np.asarray(steady & (rows < TOO_LITTLE * fewest))
 
 
-def _usual(values: Counts) -> Counts:
+def _usual(values: Counts, season: int) -> Counts:
     """The median of the same weekday in the weeks before, or NaN until there are enough."""
-    padded = np.pad(values.astype(np.float32), ((0, 0), (7 * WEEKS, 0)), constant_values=np.nan)
-    weeks = np.sort(sliding_window_view(padded, 7 * WEEKS, axis=1)[:, :-1, ::7])
+    padded = np.pad(values.astype(np.float32), ((0, 0), (season * WEEKS, 0)), constant_values=np.nan)
+    weeks = np.sort(sliding_window_view(padded, season * WEEKS, axis=1)[:, :-1, ::season])
     count = np.isfinite(weeks).sum(axis=2, keepdims=True)
     median = np.take_along_axis(weeks, count // 2, axis=2).astype(float)
     return np.where(count >= ENOUGH_WEEKS, median, np.nan)[..., 0]

@@ -8,7 +8,6 @@ import pandas as pd
 
 from deepglo.tasks.project import Project
 from deepglo.tasks.reports.wording import counted
-from deepglo.tasks.store.grid import date_of
 from deepglo.tasks.store.history import Arrivals
 from deepglo.tasks.validation.inspection import Inspection
 from deepglo.tasks.validation.report import Problem
@@ -18,7 +17,7 @@ from deepglo.tasks.validation.suites import expect, own_problem, own_suite, run_
 def measure_day(arrivals: Arrivals, inspections: Sequence[Inspection], series: int) -> dict[str, float]:
     """The one row that the `day` suites see."""
     stores = pd.concat([inspection.stores for inspection in inspections]).groupby(level=0).sum()
-    other_units = np.append(arrivals.holds.units[:, -1], False)[stores.index]
+    other_units = stores.index.isin(np.flatnonzero(arrivals.holds.units[:, -1]))
     expected = float(stores["expected"].sum())
     missing = (stores["unknown"] - stores["arrived"]).clip(lower=0)[~other_units].sum()
     converted = stores["unknown"][other_units].sum()
@@ -37,14 +36,21 @@ def measure_day(arrivals: Arrivals, inspections: Sequence[Inspection], series: i
     }
 
 
-def judge_day(project: Project, arrivals: Arrivals, day: dict[str, float], as_of: date) -> list[Problem]:
+def judge_day(project: Project, arrivals: Arrivals, day: dict[str, float], as_of: date, today: date) -> list[Problem]:
     most = project.settings.validation.max_missing_share
     column = project.settings.sales.demand
+    grid, now = arrivals.grid, arrivals.meaning.as_of
+    if grid.days > 1 and (grid.last_day(now) >= today or arrivals.holds.cut_off[:, -1].any()):
+        found = f"The week of {as_of} runs to {grid.last_day(now)}, and its sales came before it had ended"
+        fix = (
+            "Rerun once the whole week has arrived. If it is whole, set [sales] week_label, or pass `--accept cut_off`."
+        )
+        return [Problem(check="cut_off", level="refuse", found=found, fix=fix)]
     gates = [
         (
             _at_most("days_behind", 0),
             "freshness",
-            f"No sales have arrived for {as_of}: the last are for {date_of(_last_arrival(arrivals))}",
+            f"No sales have arrived for {as_of}: the last are for {arrivals.grid.label(_last_arrival(arrivals))}",
             "Rerun once they arrive. If every store was shut, pass `--accept freshness`.",
         ),
         (
@@ -59,7 +65,7 @@ def judge_day(project: Project, arrivals: Arrivals, day: dict[str, float], as_of
             "volume",
             f"{day['missing_share']:.0%} of the volume expected for {as_of} is missing: {day['volume']:,.6g} arrived "
             f"in {counted(day['rows'], 'row')}, where about {day['expected_volume']:,.6g} is usual",
-            "Rerun once the rest arrives. If the day really was so quiet, pass `--accept volume`.",
+            f"Rerun once the rest arrives. If the {arrivals.grid.unit} really was so quiet, pass `--accept volume`.",
         ),
     ]
     own = own_suite(project, "day")

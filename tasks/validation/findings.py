@@ -7,11 +7,11 @@ import pandas as pd
 
 from deepglo.tasks.reports.wording import counted, listed
 from deepglo.tasks.store.commit import Commit
-from deepglo.tasks.store.grid import date_of
-from deepglo.tasks.store.history import Arrivals
+from deepglo.tasks.store.history import Arrivals, StoredHistory
 from deepglo.tasks.validation.inspection import Found, Inspection
 from deepglo.tasks.validation.report import Level, Problem
 from deepglo.tasks.validation.suites import expect, run_suite
+from deepglo_core.data.cells import NEVER
 from deepglo_core.data.tally import WHOLE_SOURCE
 
 SHORT_HISTORY = 28
@@ -20,20 +20,30 @@ _UNKNOWN = "Such days are unknown to the model, not zero."
 
 
 def store_problems(
-    arrivals: Arrivals, inspections: Sequence[Inspection], since: int, refused: Collection[str]
+    arrivals: Arrivals, history: StoredHistory, inspections: Sequence[Inspection], since: int, refused: Collection[str]
 ) -> Iterator[Problem]:
     """`refused` holds the checks that refuse `as_of`. They have said so, and no model gets to see that day."""
-    meaning, holds = arrivals.meaning, arrivals.holds
+    meaning, holds, grid = history.meaning, arrivals.holds, arrivals.grid
     column = meaning.store or None
+    closed = sorted(
+        {row for found in inspections for row in found.stores.index[found.stores["listed"] > 0]}
+        & set(np.flatnonzero(meaning.closed_since < NEVER))
+    )
+    if closed:
+        last = grid.label(meaning.closed_since[closed].max() - 1)
+        found = (
+            f"nothing has arrived for {_named(meaning.stores[closed])} since {last}{' or earlier' * (len(closed) > 1)}"
+        )
+        fix = "Such a store counts as closed, and is forecast as 0 until it reports again. If it has gone, delist it."
+        place = {"column": column, "value": meaning.stores[closed[0]], "count": len(closed)}
+        yield Problem(check="closed_store", level="note", found=found, fix=fix, **place)
     silent = sorted({row for found in inspections for row in found.stores.index[found.stores["silent"] > 0]})
     if silent and meaning.reported[:, -1].any():
-        names = [f'"{meaning.stores[row]}"' for row in silent[:_NAMED_STORES]]
-        names += [f"{len(silent) - len(names):,} more"] if len(silent) > len(names) else []
         outlook = f"{_UNKNOWN} Their series are still forecast, and the next run takes in a late file."
         yield Problem(
             check="silent_store",
             level="quarantine",
-            found=f"no sales arrived on {date_of(meaning.as_of)} for {listed(names)}",
+            found=f"no sales arrived on {grid.label(meaning.as_of)} for {_named(meaning.stores[silent])}",
             fix="" if refused else outlook,
             column=column,
             value=meaning.stores[silent[0]],
@@ -44,7 +54,11 @@ def store_problems(
     kinds: list[tuple[str, Level, str]] = [
         ("volume", "quarantine", "too little arrived"),
         ("units", "quarantine", "the quantities look to be in other units"),
-        ("cut_off", "quarantine", "the timestamps stop hours early"),
+        (
+            "cut_off",
+            "quarantine",
+            "the timestamps stop hours early" if grid.days == 1 else "only part of the week arrived",
+        ),
         ("surge", "note", "far more arrived than usual"),
     ]
     for check, level, what in kinds:
@@ -54,16 +68,21 @@ def store_problems(
             where = "" if meaning.store == WHOLE_SOURCE else f' for "{meaning.stores[store]}"'
             ratio = holds.ratio[store, day]
             share = "" if np.isnan(ratio) else f", with {ratio:,.0%} of the usual volume"
-            others = f" ({len(days):,} days like this)" if len(days) > 1 else ""
+            others = f" ({len(days):,} {grid.unit}s like this)" if len(days) > 1 else ""
             yield Problem(
                 check=check,
                 level=level,
-                found=f"{what}{where} on {date_of(meaning.first + day)}{share}{others}",
+                found=f"{what}{where} on {grid.label(meaning.first + day)}{share}{others}",
                 fix="Check that no rows were sent twice." if level == "note" else resend,
                 column=column,
                 value=meaning.stores[store] or None,
                 count=len(days),
             )
+
+
+def _named(stores: "pd.Index[str]") -> str:
+    more = len(stores) - _NAMED_STORES
+    return listed([*(f'"{store}"' for store in stores[:_NAMED_STORES]), *[f"{more:,} more"] * (more > 0)])
 
 
 def series_problems(inspections: Sequence[Inspection], demand: str | None) -> Iterator[Problem]:
@@ -101,29 +120,26 @@ def series_problems(inspections: Sequence[Inspection], demand: str | None) -> It
 
 
 def source_problems(arrivals: Arrivals, commit: Commit) -> Iterator[Problem]:
-    meaning = arrivals.meaning
+    meaning, grid = arrivals.meaning, arrivals.grid
     for column in meaning.leaking:
         use = "only the plan's values are used" if column in meaning.roles.known else "it is taken as `past`"
         found = f"it is filled only on days with a sale, which gives the answer away, so {use}"
         fix = "Move it from `known` to `past`, or give its value for every day."
         yield Problem(check="leak", level="note", found=found, fix=fix, column=column)
     if commit.observed[0][0] < meaning.first:
-        found = f"A few rows are dated {date_of(commit.observed[0][0])}, long before the rest, and are left out"
+        found = f"Some rows are dated {grid.label(commit.observed[0][0])}, long before the rest, and are left out"
         yield Problem(check="stray_dates", level="note", found=found, fix="Check the year.")
-    if (days := meaning.as_of - meaning.first + 1) < SHORT_HISTORY:
-        found = (
-            f"There {'is' if days == 1 else 'are'} only {counted(days, 'day')} of history, too few for a good forecast"
-        )
+    if (days := meaning.as_of - meaning.first + 1) * grid.days < SHORT_HISTORY:
+        verb = "is" if days == 1 else "are"
+        found = f"There {verb} only {counted(days, grid.unit)} of history, too few for a good forecast"
         yield Problem(check="short_history", level="note", found=found, fix="Add older sales if you have them.")
     if frequency := _coarse_frequency(arrivals):
-        yield Problem(
-            check="frequency",
-            level="refuse",
-            found=f"The sales are {frequency}, and deepglo forecasts daily sales",
-            fix="Export one row a day, or use `deepglo_core` from Python, which takes other frequencies. If you "
-            "really trade on those days alone, pass `--accept frequency`.",
-            value=frequency,
-        )
+        found = f"The sales are {frequency}, and deepglo forecasts daily and weekly sales"
+        fix = "Export them by day or by week, or use `deepglo_core` from Python, which takes other frequencies."
+        if frequency == "weekly":
+            found, fix = "The sales are weekly, and are read as daily", 'Set frequency = "week" under [sales].'
+        fix += " If you really trade on those days alone, pass `--accept frequency`."
+        yield Problem(check="frequency", level="refuse", found=found, fix=fix, value=frequency)
 
 
 def schema_problems(commit: Commit) -> Iterator[Problem]:
@@ -139,9 +155,9 @@ def schema_problems(commit: Commit) -> Iterator[Problem]:
 def _coarse_frequency(arrivals: Arrivals) -> str | None:
     """Judged by the days with a sale, so that weekly totals padded with zeros are seen for what they are."""
     stores, days = np.nonzero(arrivals.stores["sellers"])
-    gaps = np.diff(days)[np.diff(stores) == 0]
+    gaps = np.diff(days)[np.diff(stores) == 0] * arrivals.grid.days
     steps = {
-        "weekly": (gaps % 7 == 0) & (gaps < 28),
+        "weekly": (gaps % 7 == 0) & (gaps < 28) & (arrivals.grid.days == 1),
         "monthly": (gaps >= 28) & (gaps <= 35),
         "less than monthly": gaps > 58,
     }

@@ -6,7 +6,6 @@ from datetime import date
 import numpy as np
 import pandas as pd
 
-from deepglo.tasks.store.grid import date_of
 from deepglo.tasks.store.history import StoredHistory
 from deepglo.tasks.store.holds import WEEKS
 from deepglo_core.data.panel import Flags, Floats, Panel
@@ -35,7 +34,7 @@ class Inspection:
 
     stores: pd.DataFrame
     """For each store's position, on `as_of`: its `expected` volume, how much of that is `unknown`, the volume that
-    `arrived` for the unknown series, and the number of series that are `silent`."""
+    `arrived` for the unknown series, and the number of series that are `silent`, and `listed`."""
     trading: Flags
     """For the last days through `as_of`, whether some series could sell."""
     outliers: Found
@@ -47,10 +46,11 @@ def inspect(history: StoredHistory, since: int, horizon: int, excused_from: int 
     """Outliers count from day `since`. A series that has been unknown since day `excused_from` is not expected."""
     meaning = history.meaning
     days = meaning.as_of - since + 1
-    assembled = history.assemble(partition, 7 * WEEKS + 1, horizon)
+    season = meaning.axis.steps(7)
+    assembled = history.assemble(partition, season * WEEKS + 1, horizon)
     panel, now = assembled.panel, assembled.panel.history - 1
-    recent = panel.demand[:, -7 * WEEKS - 1 : -1]
-    expected = _mean(recent[:, recent.shape[1] % 7 :: 7])
+    recent = panel.demand[:, -season * WEEKS - 1 : -1]
+    expected = _mean(recent[:, recent.shape[1] % season :: season])
     expected = np.nan_to_num(np.where(np.isnan(expected), _mean(recent), expected))
     if excused_from is not None:
         expected[np.isnan(panel.demand[:, excused_from - meaning.as_of - 1 :]).all(axis=1)] = 0
@@ -62,6 +62,7 @@ def inspect(history: StoredHistory, since: int, horizon: int, excused_from: int 
             "unknown": expected * unknown,
             "arrived": np.where(unknown & np.isfinite(net), net.clip(min=0), 0).astype(float),
             "silent": assembled.silent[:, now] & (expected > 0),
+            "listed": ~assembled.moved & (True if panel.listed is None else panel.listed[:, now]),
         }
     )
     sales = assembled if days <= panel.history else _without_covariates(history).assemble(partition, days, 0)
@@ -71,16 +72,16 @@ def inspect(history: StoredHistory, since: int, horizon: int, excused_from: int 
     selling = panel.can_sell[:, panel.history :]
     return Inspection(
         stores=stores.groupby(meaning.stores_of(panel.series)).sum(),
-        trading=np.asarray(panel.can_sell[:, : panel.history][:, -7 * WEEKS :].any(axis=0)),
-        outliers=_found(outliers, sales.panel, first, sales.net),
-        blanks=_found(blanks[:, None], panel, meaning.as_of),
-        gaps={column: _found(gaps & selling, panel, meaning.as_of + 1) for column, gaps in assembled.filled.items()},
+        trading=np.asarray(panel.can_sell[:, : panel.history][:, -season * WEEKS :].any(axis=0)),
+        outliers=_found(outliers, sales.panel, 0, sales.net),
+        blanks=_found(blanks[:, None], panel, now),
+        gaps={column: _found(gaps & selling, panel, now + 1) for column, gaps in assembled.filled.items()},
     )
 
 
 def _without_covariates(history: StoredHistory) -> StoredHistory:
     """A long read for outliers needs none, and they are most of its cost."""
-    return replace(history, meaning=replace(history.meaning, roles=Roles()))
+    return replace(history, arrived=replace(history.arrived, roles=Roles()))
 
 
 def _mean(values: Floats) -> np.typing.NDArray[np.float64]:
@@ -95,5 +96,6 @@ def _found(cells: Flags, panel: Panel, start: int, values: Floats | None = None)
     row = int(cells[:, day].argmax())
     series = ", ".join(f'{key} "{panel.series[key].iloc[row]}"' for key in panel.keys)
     return Found(
-        int(cells.sum()), Case(date_of(start + day), series, 0.0 if values is None else float(values[row, day]))
+        int(cells.sum()),
+        Case(panel.dates[start + day].date(), series, 0.0 if values is None else float(values[row, day])),
     )

@@ -10,11 +10,13 @@ from pydantic import BaseModel, computed_field
 Level = Literal["note", "quarantine", "refuse"]
 Outcome = Literal["pass", "quarantine", "refuse"]
 
+HELD_BACK, LIKELY_LINKS = "held_back", "likely_links"
 CHECKS = (
     *("schema", "bad_rows", "unreadable", "keys", "dates", "date_span", "future_sales", "range", "returns"),
     *("duplicate_file", "overlap", "restated", "attributes", "plan", "settings", "expectations", "frequency"),
     *("freshness", "volume", "units", "cut_off", "surge", "silent_store", "blank_demand", "outlier", "leak"),
     *("plan_gaps", "plan_unmatched", "stray_dates", "short_history", "overrides", "overrides_unmatched", "new_items"),
+    *(HELD_BACK, LIKELY_LINKS, "links", "closed_store", "excluded"),
 )
 _SHOWN_PER_CHECK = 5
 _ORDER: tuple[Level, ...] = ("refuse", "quarantine", "note")

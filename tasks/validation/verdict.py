@@ -11,21 +11,20 @@ from deepglo.tasks.errors import SettingsError
 from deepglo.tasks.project import Project
 from deepglo.tasks.settings.messages import nearest
 from deepglo.tasks.settings.secrets import redact
-from deepglo.tasks.store.commit import Acceptance
-from deepglo.tasks.store.grid import date_of, day_of
+from deepglo.tasks.store.commit import Acceptance, Snapshot
 from deepglo.tasks.store.history import Arrivals, StoredHistory, default_as_of
 from deepglo.tasks.store.holds import WEEKS
-from deepglo.tasks.store.snapshot import Snapshot
 from deepglo.tasks.validation.day import judge_day, measure_day
 from deepglo.tasks.validation.findings import schema_problems, series_problems, source_problems, store_problems
 from deepglo.tasks.validation.inspection import inspect
+from deepglo.tasks.validation.renames import likely_links
 from deepglo.tasks.validation.report import CHECKS, Problem, ValidationReport, summarise
 from deepglo_core.data.history import Mapper, in_turn
 
 if TYPE_CHECKING:
-    from deepglo.tasks.ingest.staged import Staged
+    from deepglo.tasks.ingest.staging import Staged
 
-_MAY_YET_ARRIVE = ("freshness", "volume")
+_MAY_YET_ARRIVE = ("freshness", "volume", "cut_off")
 _OF_THE_SOURCE = ("frequency", "date_span")
 _OF_A_DATE = (*_MAY_YET_ARRIVE, "units", "expectations")
 
@@ -37,19 +36,20 @@ def validate(
     for check in accept:
         if check not in CHECKS:
             raise SettingsError(f"--accept {check} names no check.{nearest(check, CHECKS)}")
-    snapshot = staged.snapshot
-    observed = snapshot.commit.observed
-    as_of = date_of(day_of(as_of)) if as_of else default_as_of(snapshot, staged.today)
-    if as_of is None or not observed or day_of(as_of) < observed[0][0]:
+    snapshot, is_default = staged.snapshot, as_of is None
+    observed, grid = snapshot.commit.observed, snapshot.commit.grid
+    as_of = grid.label_of(as_of) if as_of else default_as_of(snapshot, staged.today)
+    if as_of is None or not observed or grid.step_of(as_of) < observed[0][0]:
         return _without_sales(project, staged, as_of)
 
     snapshot = with_accepted(snapshot, as_of, accept)
     accepted = snapshot.commit.accepted
     arrivals = Arrivals.of(snapshot, as_of)
-    history, meaning, day = StoredHistory(snapshot, arrivals.meaning), arrivals.meaning, day_of(as_of)
+    meaning, day = arrivals.meaning, arrivals.meaning.as_of
+    history = StoredHistory(snapshot, meaning, day, announcing=False)
     since = day if staged.changed_from is None else min(max(staged.changed_from, meaning.first), day)
-    excuses = [day_of(given.as_of) for given in accepted if given.check == "volume"]
-    excused_from = max((at for at in excuses if day - 7 * WEEKS <= at < day), default=None)
+    excuses = [grid.step_of(given.as_of) for given in accepted if given.check == "volume"]
+    excused_from = max((at for at in excuses if day - meaning.axis.steps(7 * WEEKS) <= at < day), default=None)
     work = partial(inspect, history, since, project.settings.forecast.horizon, excused_from)
     inspections = mapper(work, range(history.partitions))
     measures = measure_day(arrivals, inspections, history.series_count)
@@ -58,16 +58,25 @@ def validate(
     standing.update(accept)
     demand = project.settings.sales.demand
     of_source = list(source_problems(arrivals, snapshot.commit))
+    if staged.today > grid.last_day(day + 1) and grid.days > 1 and observed[-1][1] == day + 1:
+        found = f"The week of {grid.label(day + 1)} is left out, as it does not look complete"
+        of_source += [
+            Problem(check="cut_off", level="note", found=found, fix="If it is, pass its date as `--as-of`.")
+        ] * is_default
     problems = [
         *of_source,
         *(_if_superseded(problem, staged, measures["stores_silent"]) for problem in staged.problems),
     ]
     if staged.afresh:
         problems += schema_problems(snapshot.commit)
-    if not any(problem.check == "frequency" for problem in of_source) or "frequency" in {a.check for a in accepted}:
-        of_day = judge_day(project, arrivals, measures, as_of)
+    if not any(problem.check == "frequency" for problem in problems) or "frequency" in {a.check for a in accepted}:
+        of_day = judge_day(project, arrivals, measures, as_of, staged.today)
         refused = {problem.check for problem in of_day if problem.level == "refuse"} - standing
-        problems += [*of_day, *store_problems(arrivals, inspections, since, refused)]
+        problems += [
+            *of_day,
+            *store_problems(arrivals, history, inspections, since, refused),
+            *likely_links(history, mapper),
+        ]
     problems += series_problems(inspections, demand if isinstance(demand, str) else None)
 
     problems = [_if_accepted(problem, standing) for problem in problems]
@@ -79,7 +88,7 @@ def validate(
         late=bool(refusals) and all(problem.check in _MAY_YET_ARRIVE for problem in refusals),
         series=history.series_count,
         store=meaning.store or None,
-        known=meaning.roles.known,
+        known=tuple(column for column in meaning.roles.known if column not in meaning.unmodelled),
         past=meaning.roles.past,
     )
 
@@ -94,7 +103,11 @@ def _without_sales(project: Project, staged: Staged, as_of: date | None) -> Vali
     explained = any(problem.level == "refuse" for problem in problems)
     if not explained:
         until = f"on or before {as_of}" if as_of else f"before today, {staged.today}"
-        fix = f"They begin on {date_of(observed[0][0])}." if observed else "Check [sales] source in deepglo.toml."
+        fix = (
+            f"They begin on {staged.snapshot.commit.grid.label(observed[0][0])}."
+            if observed
+            else "Check [sales] source in deepglo.toml."
+        )
         found = f"There are no sales {until} in {redact(project.settings.sales.source)}"
         problems.append(Problem(check="freshness", level="refuse", found=found, fix=fix))
     return ValidationReport(as_of=as_of, problems=summarise(problems), late=not explained and not observed)
@@ -102,20 +115,17 @@ def _without_sales(project: Project, staged: Staged, as_of: date | None) -> Vali
 
 def _if_superseded(problem: Problem, staged: Staged, silent_stores: float) -> Problem:
     """A bad file refuses its own night, but neither a later one nor a night on which it is one store among many."""
-    files = {file.name: file for file in staged.files}
-    if problem.level != "refuse" or problem.file not in files:
+    if problem.level != "refuse" or problem.file not in staged.files:
         return problem
-    bad = files[problem.file]
     refused = {other.file for other in staged.problems if other.level == "refuse"}
-    good = [file for file in staged.files if file.name not in refused and file.last is not None]
-    if bad.last is None:
-        harmless = any(file.order > bad.order for file in good) or (bool(good) and len(refused) <= silent_stores)
-    else:
-        harmless = any(
-            day > bad.last or (day == bad.last and problem.check != "expectations")
-            for day in (f.last for f in good)
-            if day
+    good = {name: last for name, last in staged.files.items() if name not in refused and last is not None}
+    names, bad = list(staged.files), staged.files[problem.file]
+    if bad is None:
+        harmless = bool(good.keys() & names[names.index(problem.file) :]) or (
+            bool(good) and len(refused) <= silent_stores
         )
+    else:
+        harmless = any(day > bad or (day == bad and problem.check != "expectations") for day in good.values())
     if not harmless:
         return problem
     return problem.model_copy(update={"level": "quarantine"})

@@ -16,7 +16,7 @@ from tests.forks import Fork, barrier, die_at_a_new_point, keep_in_step, kill_th
 from tests.shop import Shop
 
 ONE_MORE_NIGHT = {0: ["night"], 1: ["night"]}
-INTAKE = {"Ingest", "Validate", "Commit", ".deepglo/store/commits/#"}
+INTAKE = {"Ingest", "Validate", "Commit", ".deepglo/cache/sales#/series#.parquet", ".deepglo/store/commits/#"}
 TRAINING = {"Train TCN-MF", "Train hybrid"}
 
 

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from datetime import date
+from dataclasses import dataclass
+from datetime import date, datetime
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ from deepglo_core.errors import DataError
 
 EARLIEST = date(1900, 1, 1)
 _CELLS_PER_CHUNK = 1_000_000
+_TOKEN = re.compile(r"""'(?:[^']|'')*'|"[^"]*"|--[^\n]*|/\*.*?\*/|:+\w*|\s+|\w+|.""", re.DOTALL)
 
 
 @contextmanager
@@ -79,12 +81,10 @@ def read(
 ) -> Iterator[Cells]:
     """`window` is the date's column and the first day needed. Earlier rows may come too."""
     with connect(source.source, Path(delivery.location), must_exist=True) as connection:
-        query = sql.text(f"{str(source.query).strip().rstrip(';')}\n")
+        query = _statement(str(source.query), window[1] if window else EARLIEST)
         statement: sql.Executable = query
-        if "since" in query.compile().params:
-            statement = query.bindparams(sql.bindparam("since", window[1] if window else EARLIEST, sql.Date))
-        elif window:
-            statement = _narrowed(connection, query, find_header, *window)
+        if window and not query.compile().params and (dated := _Dated.of(connection, query, find_header, window[0])):
+            statement = dated.since(window[1])
         result = connection.execution_options(stream_results=True).execute(statement)
         names = list(result.keys())
         check_width(delivery.name, len(names))
@@ -96,21 +96,80 @@ def read(
             done += len(run)
 
 
-def _narrowed(
-    connection: sql.Connection, query: sql.TextClause, find_header: FindHeader, column: str, first: date
-) -> sql.Executable:
-    """The query from a day on, if the database can order its dates: text can be ordered only when it is ISO."""
-    everything: sql.Select[Any] = sql.select(sql.text("*")).select_from(query.columns().subquery("sales"))
-    probe = connection.execute(everything.limit(1))
-    names, row = list(probe.keys()), probe.first()
-    position = find_header([Head([names])]).columns[column]
-    day: sql.ColumnClause[Any] = sql.column(sql.quoted_name(names[position], quote=True))
-    example = row[position] if row else None
-    if isinstance(example, date):
-        return everything.where(day >= first)
-    if isinstance(example, str) and re.match(r"\d{4}-\d\d-\d\d", example):
-        return everything.where(day >= first.isoformat())
-    return query
+def totals(
+    delivery: Delivery, source: SourceSettings, find_header: FindHeader, date_column: str, summed: Sequence[str]
+) -> dict[date, tuple[int, float]] | None:
+    """For each day, the number of rows and the sum of some columns, if the database can work them out."""
+    with connect(source.source, Path(delivery.location), must_exist=True) as connection:
+        dated = _Dated.of(connection, _statement(str(source.query), EARLIEST), find_header, date_column)
+        if dated is None:
+            return None
+        sums = [sql.func.sum(dated.columns[name]) for name in summed if not isinstance(dated.examples[name], str)]
+        statement = sql.select(dated.day, sql.func.count(), *sums).select_from(dated.rows).group_by(dated.day)
+        found = {}
+        for day, count, *amounts in _if_possible(connection, statement) or ():
+            with suppress(ValueError):
+                # A database may add floats up in any order.
+                found[date.fromisoformat(str(day)[:10])] = count, float(f"{sum(float(a or 0) for a in amounts):.12g}")
+        return found or None
+
+
+def _statement(query: str, since: date) -> sql.TextClause:
+    """The query without its closing semicolon, fit to go inside another. No colon but that of `:since` binds."""
+    tokens = _TOKEN.findall(query)
+    while tokens and (tokens[-1].isspace() or tokens[-1].startswith((";", "--", "/*"))):
+        tokens.pop()
+    text = sql.text("".join(":since " if token == ":since" else token.replace(":", r"\:") for token in tokens))
+    return text.bindparams(sql.bindparam("since", since, sql.Date)) if ":since" in tokens else text
+
+
+def _if_possible(connection: sql.Connection, statement: sql.Executable) -> Any:
+    """Not every query can go inside another, as on SQL Server one with ORDER BY cannot. It is then read whole."""
+    try:
+        return connection.execute(statement)
+    except DBAPIError as error:
+        if _may_pass(error, connection.engine.name):
+            raise
+        connection.rollback()
+        return None
+
+
+@dataclass(frozen=True)
+class _Dated:
+    """A query whose dates the database can order: text can be ordered only when it is ISO."""
+
+    rows: sql.FromClause
+    columns: dict[str, sql.ColumnClause[Any]]
+    examples: dict[str, object]
+    date_column: str
+
+    @classmethod
+    def of(
+        cls, connection: sql.Connection, query: sql.TextClause, find_header: FindHeader, column: str
+    ) -> "_Dated | None":
+        rows = query.columns().subquery("sales")
+        probe = _if_possible(connection, sql.select(sql.text("*")).select_from(rows).limit(1))
+        names, row = (list(probe.keys()), probe.first()) if probe else ([], None)
+        if row is None:
+            return None
+        places = find_header([Head([names])]).columns
+        if not re.match(r"\d{4}-\d\d-\d\d", str(row[places[column]])):
+            return None
+        columns: dict[str, Any] = {
+            name: sql.column(sql.quoted_name(names[at], quote=True)) for name, at in places.items()
+        }
+        return cls(rows, columns, {name: row[at] for name, at in places.items()}, column)
+
+    @property
+    def day(self) -> sql.ColumnElement[Any]:
+        column, example = self.columns[self.date_column], self.examples[self.date_column]
+        if isinstance(example, str):
+            return sql.func.substr(column, sql.literal_column("1"), sql.literal_column("10"))
+        return sql.cast(column, sql.Date) if isinstance(example, datetime) else column
+
+    def since(self, first: date) -> sql.Executable:
+        bound = first.isoformat() if isinstance(self.examples[self.date_column], str) else first
+        return sql.select(sql.text("*")).select_from(self.rows).where(self.columns[self.date_column] >= bound)
 
 
 def _array(values: Sequence[object]) -> pa.Array:

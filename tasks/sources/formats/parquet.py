@@ -37,17 +37,22 @@ def read(delivery: Delivery, source: SourceSettings, find_header: FindHeader) ->
         wanted = {name: names[position] for name, position in find_header([Head([names])]).columns.items()}
         stored = [name for name in wanted.values() if name not in folders]
         reader = pq.ParquetFile(file, metadata=metadata, read_dictionary=stored, pre_buffer=False)
+        # Spark and Hive write instants as INT96, which has no place for a zone.
+        utc = {column.name for column in metadata.schema if column.physical_type == "INT96"}
+        utc = set() if getattr(source, "timestamp_zone", None) else utc
         done = 0
         for batch in reader.iter_batches(limits.rows_per_chunk(len(stored)), columns=stored, use_threads=False):
             columns = {
-                name: pa.repeat(folders[own], len(batch)) if own in folders else _plain(batch[own])
+                name: pa.repeat(folders[own], len(batch)) if own in folders else _plain(batch[own], is_utc=own in utc)
                 for name, own in wanted.items()
             }
             yield Cells(np.arange(len(batch)) + done + 1, columns)
             done += len(batch)
 
 
-def _plain(column: pa.Array) -> pa.Array:
+def _plain(column: pa.Array, *, is_utc: bool) -> pa.Array:
+    if is_utc and column.type.tz is None:
+        return column.cast(pa.timestamp(column.type.unit, "UTC"))
     if column.type == pa.uuid():
         return pa.array([value and str(value) for value in column.to_pylist()], pa.string())
     return column.storage if isinstance(column, pa.ExtensionArray) else column

@@ -16,7 +16,8 @@ ROLES = Roles(known=("promo",), price="price", listed="listed")
 
 
 def items(**more):
-    return pd.DataFrame((ITEMS | more).items(), columns=["sku", "group"])
+    table = pd.DataFrame((ITEMS | more).items(), columns=["sku", "group"])
+    return table.assign(launch_date=np.where(table["sku"].str.len() > 1, "2001-01-01", "2024-03-01"))
 
 
 def plan(*rows, **same):
@@ -37,7 +38,8 @@ def test_a_new_item_goes_to_the_trading_stores_that_sell_its_kind():
     assert new(SALES[~at(SALES, "B", days=range(30, 60))], attributes=items(n="jam")) == "An"
     assert new(attributes=items(m="tea"), plan=plan({"store": "B", "sku": "m", "promo": 1})) == "Bm"
     assert new(attributes=pd.DataFrame({"store": list("ABCD"), "region": "north"})) == ""
-    assert new(attributes=pd.DataFrame({"store": ["A", "C", "D"], "sku": ["w", "y", "w"], "shelf": "top"})) == "Cy Dw"
+    shelves = pd.DataFrame({"store": ["A", "C", "D"], "sku": ["w", "y", "w"], "shelf": "top"})
+    assert (new(attributes=shelves), new(attributes=shelves, new_items="all")) == ("", "Cy Dw")
 
 
 def test_an_item_masters_past_is_not_forecast_unless_the_plan_or_the_setting_asks():
@@ -45,7 +47,7 @@ def test_an_item_masters_past_is_not_forecast_unless_the_plan_or_the_setting_ask
     assert new(attributes=master) == ""
     assert new(attributes=master, plan=plan({"sku": "old3", "promo": 1})) == "Aold3 Bold3"
     assert len(new(attributes=master, new_items="all").split()) == 12
-    assert new(attributes=items(m="tea"), new_items="none") == ""
+    assert new(attributes=items(m="tea").drop(columns="launch_date")) == ""
     assert new(attributes=items(**{f"old{number}": "jam" for number in range(4000)}), new_items="all") == ""
 
 
@@ -62,21 +64,22 @@ def test_an_item_masters_past_is_not_forecast_unless_the_plan_or_the_setting_ask
         ([{"store": "D", "sku": "x", "price": 2.0}], False, ""),
         ([{"store": "C", "sku": "y", "listed": 0}], False, ""),
         ([{"store": "C", "sku": "y", "price": 2.0, "date": day(59)}], False, ""),
-        ([{"sku": f"n{number}", "price": 2.0} for number in range(6)], False, ""),
     ],
 )
 def test_the_plan_announces_what_it_puts_on_sale_but_not_its_likely_slips(rows, described, expected):
     assert new(plan=plan(*rows), attributes=items() if described else None) == expected
 
 
-def test_a_full_plan_announces_a_few_items_or_a_store_but_not_a_price_list_of_everything():
+def test_a_full_plan_announces_the_items_and_stores_that_it_prices_however_many():
     def full(stores, skus):
         rows = sales(range(60, 67), stores, skus, price=5.0).drop(columns="units")
         return rows.assign(price=rows["price"].mask(at(rows, "C") & ~rows["sku"].isin(["w", "x"])))
 
     dead = [f"old{number}" for number in range(6)]
     assert new(plan=full("ABCD", "wxyzn")) == "An Bn Dn Dw Dx Dy Dz"
-    assert new(plan=full("ABC", [*"wxyz", *dead]), attributes=items(**dict.fromkeys(dead, "jam"))) == ""
+    described = items(**dict.fromkeys(dead, "jam"))
+    assert len(new(plan=full("ABC", [*"wxyz", *dead]), attributes=described).split()) == 12
+    assert new(plan=full("ABC", [*"wxyz", *dead]).drop(columns="price").assign(promo=0), attributes=described) == ""
 
 
 def test_a_new_item_sells_from_its_first_price_or_at_once_with_none_and_has_no_past():

@@ -3,10 +3,10 @@ import signal
 import subprocess
 import sys
 
+import pyarrow.parquet as pq
 import pytest
 
 from deepglo.tasks.ingest import commit, discard, stage, take_in
-from deepglo.tasks.store import snapshot
 from deepglo.tasks.validation import validate
 from tests.chain import TODAY, Chain, sales
 
@@ -49,9 +49,9 @@ def test_a_run_killed_while_it_holds_the_lock_is_swept_up_by_the_next(chain):
     assert not drafts(chain)
 
 
-@pytest.mark.parametrize("room", [0, 4])
+@pytest.mark.parametrize("room", [0, 3])
 def test_a_full_disk_leaves_the_store_whole_and_frees_its_draft(chain, monkeypatch, room):
-    write, written = snapshot.pq.write_table, []
+    write, written = pq.write_table, []
 
     def write_until_full(rows, path, **options):
         written.append(path)
@@ -61,7 +61,7 @@ def test_a_full_disk_leaves_the_store_whole_and_frees_its_draft(chain, monkeypat
         write(rows, path, **options)
 
     with monkeypatch.context() as patch:
-        patch.setattr(snapshot.pq, "write_table", write_until_full)
+        patch.setattr(pq, "write_table", write_until_full)
         with pytest.raises(OSError, match="No space"):
             chain.night()
     assert (chain.store.head(), drafts(chain)) == (1, [])

@@ -1,4 +1,8 @@
+from itertools import product
+
 import numpy as np
+import pandas as pd
+import pytest
 
 from deepglo.tasks.ingest.dry_run import dry_run
 from deepglo.tasks.store import grid
@@ -10,8 +14,9 @@ from tests.chain import TODAY, Chain, assert_same, at, checks, day, problem, row
 ATTRIBUTES = {"attributes": {"source": "items.csv"}}
 
 
-def describe(chain, *more):
-    return chain.write("items.csv", "sku,group\n" + "".join(f"{sku},tea\n" for sku in [*"wxyz", *more]), ".")
+def describe(chain, *more, dead=()):
+    rows = [*(f"{sku},tea,\n" for sku in [*"wxyz", *dead]), *(f"{sku},tea,30.01.2024\n" for sku in more)]
+    return chain.write("items.csv", "sku,group,launch_date\n" + "".join(rows), ".")
 
 
 def unsold(chain, **when):
@@ -39,13 +44,12 @@ def test_an_announced_item_changes_nothing_else_and_stops_when_it_is_removed(tmp
     assert (unsold(chain), unsold(chain, commit=2)) == ("", "Aa Ba Ca")
 
 
-def test_only_what_is_added_to_an_item_master_is_new_and_it_lapses_unsold(tmp_path, monkeypatch):
+def test_an_item_master_makes_new_only_what_has_a_launch_date_and_that_lapses_unsold(tmp_path, monkeypatch):
     monkeypatch.setattr(new_items, "LAPSE_DAYS", 2)
-    chain, dead = Chain(tmp_path, ATTRIBUTES).write("a.csv", sales(range(30))), [f"old{n}" for n in range(50)]
-    assert problem(describe(chain, *dead).night(), "new_items").count == 50
+    chain, dead = Chain(tmp_path, ATTRIBUTES).write("a.csv", sales(range(30))), ["old1", "old2", "old3"]
+    assert problem(describe(chain, dead=dead).night(), "new_items").count == 3
     assert unsold(chain) == ""
-    describe(chain, *dead[1:]).night()
-    describe(chain, *dead, "n").night()
+    describe(chain, "n", dead=dead).night()
     assert unsold(chain) == "An Bn Cn"
     assert dry_run(chain.project, in_turn, TODAY).new_series == 3
     chain.write("b.csv", sales([30, 31])).night()
@@ -83,3 +87,16 @@ def test_the_plan_announces_and_delists_and_a_new_series_keeps_its_stores_hours(
     selling = {key: panel.can_sell[row_of(panel, *key), 30:].astype(int).tolist() for key in ("An", "Bn", "Bx")}
     assert selling == {"An": [0, 0, 1, 1, 0, 1, 1], "Bn": [0, 1, 1, 1, 1, 1, 1], "Bx": [1, 1, 1, 0, 0, 0, 0]}
     assert (panel.numbers["price"][row_of(panel, "B", "n"), 31:] == 2).all()
+
+
+@pytest.mark.parametrize(("row", "new"), [("D,,", "Dw Dx Dy Dz"), (",n,", "An Bn")], ids=["store", "item"])
+def test_the_attributes_say_which_series_a_planned_store_or_item_has_and_the_plan_from_when(tmp_path, row, new):
+    sections = {"attributes": {"source": "items.csv"}, "plan": {"source": "plan.csv"}}
+    chain = Chain(tmp_path, sections, known=["price"], price="price", store="store")
+    series = [*product("ABCD", "wxyz"), *product("AB", "n")]
+    chain.write("items.csv", pd.DataFrame(series, columns=["store", "sku"]).assign(group="tea"), ".")
+    chain.write("plan.csv", f"store,sku,from,to,price\n{row}{day(37)},,2\n", ".").write("a.csv", sales(range(30)))
+    chain.night()
+    panel = chain.panel(ahead=10)
+    assert unsold(chain) == new
+    assert panel.can_sell[row_of(panel, *new[:2]), 30:].tolist() == [False] * 7 + [True] * 3

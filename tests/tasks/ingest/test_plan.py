@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from deepglo.tasks.ingest import plan_parts
+from deepglo.tasks.ingest import plan as plan_intake
 from tests.chain import Chain, at, checks, day, problem, row_of, sales, words
 
 SECTIONS = {"plan": {"source": "plan.csv"}, "attributes": {"source": "items.csv"}}
@@ -75,7 +75,7 @@ def test_a_day_that_the_plan_closes_is_not_waited_for(tmp_path):
 
 
 def test_a_plan_replaced_every_night_keeps_each_days_last_word_in_few_parts(tmp_path, monkeypatch):
-    monkeypatch.setattr(plan_parts, "MAX_LAYERS", 3)
+    monkeypatch.setattr(plan_intake, "MOST_PARTS", 3)
     chain = Chain(tmp_path, {"plan": {"source": "plan.csv"}}, known=["promo"])
     for night in range(5):
         plan = sales(range(night + 1, night + 4), promo=night + 1).drop(columns="units")

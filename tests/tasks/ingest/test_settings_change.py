@@ -77,12 +77,10 @@ def test_following_an_export_to_another_encoding_costs_none_of_the_old_files_day
     assert chain.demand("A", "é").tolist() == [1, 2]
 
 
-def test_new_settings_never_drop_unasked_a_store_that_has_left_the_file(tmp_path):
+def test_new_settings_keep_a_store_that_has_left_the_file(tmp_path):
     chain = Chain(tmp_path, store="store").write("all.csv", sales(range(5), units=1))
     chain.night()
     chain.write("all.csv", sales(range(6), stores="AB", units=1)).night()
-    chain.write("later.csv", sales(range(6, 9), stores="AB", units=1))
     chain.configure({"validation": {"max_years": 30}}, store="store")
-    refusal = problem(chain.refused(), "settings")
-    assert (refusal.count, "store 'C'" in refusal.found) == (5, True)
-    assert chain.night(accept=["settings"]).as_of == day(8)
+    chain.night()
+    np.testing.assert_array_equal(chain.demand("C", "x"), [1] * 5 + [np.nan])

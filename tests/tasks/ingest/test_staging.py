@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from deepglo.tasks.ingest import spill, take_in
+from deepglo.tasks.ingest import reading, take_in
 from tests.chain import Chain, assert_same, at, checks, day, problem, row_of, sales, words
 
 IDS = ["007", "7", "NA", "null", "1e5", "1234567890123456789", "1234567890123456788"]
@@ -61,9 +61,9 @@ def test_repeated_lines_are_summed_and_returns_netted_and_floored(tmp_path):
 
 
 def test_lines_of_one_cell_are_summed_across_the_runs_of_a_long_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(spill, "SPILL_ROWS", 1)
-    whole = spill.read_sales
-    monkeypatch.setattr(spill, "read_sales", lambda *args, **options: [*whole(*args, **options)] * 2)
+    monkeypatch.setattr(reading, "ROWS_AT_ONCE", 1)
+    whole = reading.read_sales
+    monkeypatch.setattr(reading, "read_sales", lambda *args, **options: [*whole(*args, **options)] * 2)
     chain = Chain(tmp_path).write("a.csv", sales(range(3), units=2))
     assert "overlap" not in checks(chain.night())
     assert (chain.panel().demand == 4).all()
@@ -128,7 +128,7 @@ def test_a_window_that_starts_in_the_middle_of_a_day_does_not_halve_that_day(tmp
     assert chain.demand("A", "x").tolist() == [10] * 7
 
 
-def test_a_query_rereads_a_trailing_window_under_the_same_rule(tmp_path):
+def test_a_query_gives_what_the_database_now_holds_and_an_idle_night_changes_nothing(tmp_path):
     chain = Chain(tmp_path, source=f"sqlite:///{tmp_path}/shop.db", query="select * from sales", reread_days=3)
     with sqlite3.connect(tmp_path / "shop.db") as database:
         sales(range(10), units=2).astype({"date": str}).to_sql("sales", database, index=False)
@@ -137,16 +137,16 @@ def test_a_query_rereads_a_trailing_window_under_the_same_rule(tmp_path):
         sales(10, units=3).astype({"date": str}).to_sql("sales", database, index=False, if_exists="append")
     database.close()
     chain.night()
-    assert chain.demand("A", "x").tolist() == [2] * 8 + [0, 2, 3]
+    assert chain.demand("A", "x").tolist() == [2, 0] + [2] * 6 + [0, 2, 3]
     assert take_in(chain.project)[0] == 2
 
 
 def test_a_night_reads_only_new_and_changed_files(tmp_path, monkeypatch):
     chain = Chain(tmp_path).write("1.csv", sales(0)).write("2.csv", sales(1)).write("3.csv", sales(2))
     chain.night()
-    read, whole = [], spill.read_sales
+    read, whole = [], reading.read_sales
     monkeypatch.setattr(
-        spill, "read_sales", lambda file, *args, **more: read.append(file.name) or whole(file, *args, **more)
+        reading, "read_sales", lambda file, *args, **more: read.append(file.name) or whole(file, *args, **more)
     )
     chain.night()
     assert (read, chain.store.head()) == ([], 1)

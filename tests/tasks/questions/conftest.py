@@ -82,7 +82,7 @@ def first_business(tmp_path_factory):
     business, simulation = Business(tmp_path_factory.mktemp("business")), RETAILER.simulate()
     simulation.sales().replace({"sku": RENAMED}).to_parquet(business.root / "sales.parquet")
     items = simulation.attributes[["sku", "category"]].drop_duplicates().replace({"sku": RENAMED})
-    business.write("items.csv", items.to_csv(index=False) + "unsold,bakery\n")
+    business.write("items.csv", items.assign(launch_date="").to_csv(index=False) + "unsold,bakery,2025-06-01\n")
     for name, text in {"plan.csv": PLAN, "overrides.csv": OVERRIDES, "deepglo.toml": tomli_w.dumps(SETTINGS)}.items():
         business.write(name, text)
     with pytest.MonkeyPatch.context() as patch:

@@ -47,7 +47,7 @@ def test_a_missing_file_names_init(tmp_path):
         (WHOLE + '[calendar]\ntimezone = "Europe/Berln"\n', "Did you mean `Europe/Berlin`"),
         (WHOLE + '[calendar]\ncountry = "de"\n', "Did you mean `DE`"),
         (WHOLE + '[calendar]\ncountry = "DE"\nregion = "TX"\n', "a region of DE"),
-        (WHOLE + '[plan]\nsource = "plan.csv"\n', "lists none"),
+        (WHOLE + '[attributes]\nsource = "a.csv"\nnew_items = "few"\n', "launch_date"),
     ],
 )
 def test_a_mistake_is_named_with_its_fix(tmp_path, text, cause):

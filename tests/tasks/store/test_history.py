@@ -1,5 +1,6 @@
 import json
 import pickle
+import shutil
 import subprocess
 import sys
 
@@ -65,12 +66,13 @@ def test_a_row_with_a_mistyped_year_moves_neither_end_of_the_history(tmp_path):
 def test_a_newer_format_and_a_damaged_file_are_refused_by_name(tmp_path):
     chain = Chain(tmp_path).write("a.csv", sales(range(3)))
     chain.night()
-    layer = next(chain.project.store.glob("commits/*/sales/*"))
-    layer.write_bytes(layer.read_bytes()[:100])
-    with pytest.raises(DeepGLOError, match=f"{layer.name} is missing or damaged"):
+    part = next(chain.project.store.glob("commits/*/sales/*/*"))
+    part.write_bytes(part.read_bytes()[:100])
+    shutil.rmtree(chain.project.cache)
+    with pytest.raises(DeepGLOError, match=f"{part.name} is missing or damaged"):
         chain.panel()
     record = chain.project.store / "commits/000001/commit.json"
-    record.write_text(json.dumps(json.loads(record.read_text()) | {"format": 2}))
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"format": 3}))
     with pytest.raises(DeepGLOError, match="Upgrade deepglo"):
         chain.panel()
 

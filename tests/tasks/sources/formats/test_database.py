@@ -30,7 +30,12 @@ def url(request, tmp_path):
 
 @pytest.mark.parametrize(
     "query",
-    ["SELECT * FROM sold ORDER BY 2;", "SELECT * FROM sold -- all", 'SELECT * FROM sold WHERE "Date" >= :since'],
+    [
+        "SELECT * FROM sold ORDER BY 2;",
+        "SELECT * FROM sold -- all",
+        "SELECT * FROM sold WHERE sku <> ' :x; -- '; -- all\n /* at :00 */",
+        'SELECT * FROM sold WHERE "Date" >= :since',
+    ],
 )
 def test_the_first_load_reads_everything_and_a_night_only_its_window(tmp_path, url, query):
     settings = settings_for(source=url, query=query)
@@ -39,6 +44,29 @@ def test_the_first_load_reads_everything_and_a_night_only_its_window(tmp_path, u
     assert night.sales == SALES[2:]
     # Rows are numbered as they arrive, so the database itself left out the oldest.
     assert night.table["__row"].tolist() == [2, 3]
+
+
+def test_since_may_be_cast(tmp_path, postgres_url):
+    query = "SELECT * FROM (VALUES ('A', '2024-01-01'::date, 1)) AS t (sku, date, units) WHERE date >= :since::date"
+    settings = settings_for(source=postgres_url, query=query)
+    assert [len(read_all(tmp_path, settings, since).sales) for since in (None, date(2024, 2, 1))] == [1, 0]
+
+
+def test_a_query_that_cannot_go_inside_another_is_read_whole(tmp_path, postgres_url):
+    """As on SQL Server, where that is any with ORDER BY."""
+    execute(postgres_url, tmp_path, "CREATE TABLE IF NOT EXISTS kept (sku TEXT, date DATE, units NUMERIC)")
+    execute(postgres_url, tmp_path, f"INSERT INTO kept VALUES {ROWS}")
+
+    def refuse(connection, cursor, statement, parameters, *_):
+        return statement.replace("ORDER BY 2) AS", "ORDER BY) AS"), parameters
+
+    sql.event.listen(sql.Engine, "before_cursor_execute", refuse, retval=True)
+    try:
+        settings = settings_for(source=postgres_url, query="SELECT * FROM kept ORDER BY 2")
+        night = read_all(tmp_path, settings, since=date(2024, 1, 21))
+    finally:
+        sql.event.remove(sql.Engine, "before_cursor_execute", refuse)
+    assert (night.sales, night.table["__row"].tolist()) == (SALES[2:], [3, 4])
 
 
 def test_a_mistyped_query_is_not_a_passing_fault(tmp_path, url):

@@ -1,4 +1,4 @@
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
 
 import pyarrow as pa
@@ -40,3 +40,11 @@ def test_a_file_cut_short_is_bad_data(tmp_path):
     path.write_bytes(path.read_bytes()[:-20])
     with pytest.raises(DataError, match=r"sales\.parquet is damaged"):
         read(tmp_path, source=".")
+
+
+@pytest.mark.parametrize(("stamped_in", "day"), [(None, "2024-01-02"), ("Europe/Berlin", "2024-01-01")])
+def test_sparks_timestamps_are_utc_unless_the_settings_say_otherwise(tmp_path, stamped_in, day):
+    table = pa.table({"sku": ["A"], "date": pa.array([datetime(2024, 1, 1, 23)], pa.timestamp("ns")), "units": [1]})
+    pq.write_table(table, tmp_path / "a.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
+    found = read(tmp_path, {"calendar": {"timezone": "Europe/Berlin"}}, source="a.parquet", timestamp_zone=stamped_in)
+    assert found.sales == [("A", day, 1)]

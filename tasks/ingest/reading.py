@@ -1,0 +1,204 @@
+"""Reading deliveries, screening their rows, and writing them into the draft's log."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date
+from typing import cast
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from deepglo.tasks.disk.atomic import remove
+from deepglo.tasks.errors import Refused
+from deepglo.tasks.ingest.arrivals import Arrival
+from deepglo.tasks.sources import Kind, Rows, read_sales
+from deepglo.tasks.sources.rows import DATE, DEMAND, MINUTE, ROW
+from deepglo.tasks.store import log
+from deepglo.tasks.store.commit import Snapshot
+from deepglo.tasks.store.grid import DAY, SERIES, Span, day_of, days_of, equal_runs, spans_of
+from deepglo.tasks.store.holds import EARLY_MINUTES
+from deepglo.tasks.store.rows import DELIVERY, row_schema, to_frame, to_table, with_blanks
+from deepglo.tasks.validation.report import Problem
+from deepglo.tasks.validation.rows import Screen, Screened
+from deepglo_core.data.cells import Ints
+from deepglo_core.data.panel import Flags
+from deepglo_core.data.stores import MAX_GUESSED_STORES
+from deepglo_core.errors import DataError
+
+ROWS_AT_ONCE = 2_000_000
+FEW_ROWS = 3
+"""So many bad rows never set a file aside, unless they are all that it has."""
+_MOST_BATCHES, _BATCH_BYTES, _BATCH_FILES = 32, 8_000_000, 200
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What every batch is read with."""
+
+    draft: Snapshot
+    screen: Screen
+    attributes: pd.DataFrame | None
+    since: date | None
+
+
+@dataclass
+class Read:
+    """What one delivery holds."""
+
+    written: log.Written = field(default_factory=log.Written)
+    rows: int = 0
+    bad: int = 0
+    excluded: int = 0
+    units: float = 0
+    opening: dict[int, float] = field(default_factory=dict)
+    """The minute of each day's earliest row, where rows have times."""
+    last_sale: int | None = None
+    lost: set[int] = field(default_factory=set)
+    has_undated: bool = False
+    columns: set[str] = field(default_factory=set)
+    fault: Problem | None = None
+
+    @property
+    def starts_midday(self) -> bool:
+        """Whether its first day begins hours after its days usually do."""
+        first, *others = (self.opening.get(day, np.nan) for day in sorted(self.written.digests))
+        return bool(others) and first > float(np.median(others)) + EARLY_MINUTES
+
+    @property
+    def lost_spans(self) -> tuple[Span, ...]:
+        return spans_of(self.written.digests if self.has_undated else self.lost)
+
+
+@dataclass
+class Batch:
+    reads: dict[int, Read]
+    """By the version's number."""
+    problems: list[Problem] = field(default_factory=list)
+    ids: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+    """Of its series."""
+    values: dict[str, set[str]] = field(default_factory=dict)
+    """Of each key, up to more than a store's key can have."""
+
+
+def in_batches(arrivals: Sequence[Arrival]) -> list[Sequence[Arrival]]:
+    """Enough runs of deliveries to keep workers busy, and few enough that small files share their overheads."""
+    weights = np.cumsum([arrival.size + _BATCH_BYTES // _BATCH_FILES for arrival in arrivals])
+    batches = weights // max(_BATCH_BYTES, weights.max(initial=0) // _MOST_BATCHES)
+    return [arrivals[run] for run in equal_runs(batches)]
+
+
+def too_many_series(subject: str, limit: int) -> Refused:
+    return Refused(
+        f"{subject} takes the number of series past the limit of {limit:,}. Check that `keys` names no receipt or "
+        "line number, or raise [validation] max_series."
+    )
+
+
+def read_batch(reading: Reading, arrivals: Sequence[Arrival]) -> Batch:
+    """A delivery that proves to be broken leaves nothing behind but its problems."""
+    return _Reader(reading, arrivals).run()
+
+
+class _Reader:
+    def __init__(self, reading: Reading, arrivals: Sequence[Arrival]) -> None:
+        self.reading, self.arrivals, self.settings = reading, arrivals, reading.screen.settings
+        self.names = {arrival.number: arrival.delivery.name for arrival in arrivals}
+        self.keys, self.text = list(self.settings.sales.keys), reading.draft.commit.text
+        self.stored = row_schema(self.keys, self.text)
+        # Numbers are checked at the precision that they were written in.
+        values = [(f.name, pa.float64() if f.type == pa.float32() else f.type) for f in self.stored if f.name != DAY]
+        self.schema = pa.schema([(ROW, pa.int64()), (DATE, pa.timestamp("s")), *values])
+        self.batch = Batch({number: Read() for number in self.names}, values={key: set() for key in self.keys})
+        self.tables: list[pa.Table] = []
+        self.unreadable: list[pd.DataFrame] = []
+
+    def run(self) -> Batch:
+        for arrival in self.arrivals:
+            # A run of a night that was retried may have left files here.
+            remove(log.version_folder(self.reading.draft, arrival.number))
+            try:
+                self._read(arrival)
+            except (DataError, PermissionError) as error:
+                fault = Problem(check="schema", level="refuse", found=str(error), file=arrival.delivery.name)
+                self.batch.reads[arrival.number].fault = fault
+        self._flush()
+        for number, read in self.batch.reads.items():
+            read.fault = read.fault or self._too_many_bad_rows(self.names[number], read)
+            if read.fault:
+                remove(log.version_folder(self.reading.draft, number))
+        return self.batch
+
+    def _read(self, arrival: Arrival) -> None:
+        reading, limit, name = self.reading, self.settings.validation.max_series, arrival.delivery.name
+        kinds = cast(Mapping[str, Kind], reading.draft.commit.kinds)
+        for rows in read_sales(
+            arrival.delivery, self.settings, kinds, attributes=reading.attributes, since=reading.since
+        ):
+            self._add(arrival.number, rows)
+            if rows.left_out:
+                fix = "To have them all read, save each as a file of its own."
+                self.batch.problems.append(
+                    Problem(check="schema", level="note", found=rows.left_out, fix=fix, file=name)
+                )
+            if sum(map(len, self.tables)) >= min(ROWS_AT_ONCE, limit):
+                self._flush()
+            if len(self.batch.ids) > limit:
+                raise too_many_series(name, limit)
+
+    def _add(self, number: int, rows: Rows) -> None:
+        read, table = self.batch.reads[number], rows.table.assign(**{DELIVERY: np.int32(number)})
+        read.rows, read.excluded = read.rows + len(table), read.excluded + rows.excluded
+        read.columns |= set(table.columns) & set(self.text)
+        for column in (column for column in read.columns if self.text[column]):
+            table[column] = with_blanks(table[column])
+        self.tables.append(to_table(table, self.schema))
+        self.unreadable.append(rows.unreadable.assign(**{DELIVERY: number}))
+
+    def _flush(self) -> None:
+        if not self.tables:
+            return
+        lines, unreadable = to_frame(self.tables, self.schema), pd.concat(self.unreadable, ignore_index=True)
+        self.tables, self.unreadable, batch = [], [], self.batch
+        screened = self.reading.screen(lines, unreadable, self.names)
+        batch.problems += screened.problems
+        # A blank date is far below 0.
+        lines[DAY] = days_of(lines[DATE]).clip(min=0).astype(np.int32)
+        kept = ~screened.dropped
+        if not self.settings.sales.known:
+            kept &= lines[DAY].to_numpy() <= day_of(self.reading.screen.today)
+        self._count(lines, screened, kept)
+        if not kept.any():
+            return
+        written = {number: read.written for number, read in batch.reads.items()}
+        has = {number: read.columns for number, read in batch.reads.items()}
+        series = log.append(self.reading.draft, lines if kept.all() else lines[kept], self.stored, written, has)
+        batch.ids = pd.unique(np.append(batch.ids, series[SERIES]))
+        for key, values in batch.values.items():
+            values.update(series[key].unique()[: MAX_GUESSED_STORES + 1] if len(values) <= MAX_GUESSED_STORES else ())
+
+    def _count(self, lines: pd.DataFrame, screened: Screened, kept: Flags) -> None:
+        deliveries, days, minutes, demand = (lines[column].to_numpy() for column in (DELIVERY, DAY, MINUTE, DEMAND))
+        dropped, keyless = screened.dropped, screened.dropped.copy()
+        if dropped.any():
+            keyless &= lines[DATE].notna().to_numpy() & (lines[self.keys] == "").any(axis=1).to_numpy()
+        sold, timed = kept & ~np.isnan(demand), kept & ~np.isnan(minutes)
+        for own in equal_runs(deliveries):
+            read = self.batch.reads[deliveries[own.start]]
+            read.bad += int(screened.bad[own].sum())
+            read.units += float(demand[own].sum(where=kept[own] & np.isfinite(demand[own])))
+            if timed[own].any():
+                opening = pd.Series(minutes[own][timed[own]]).groupby(days[own][timed[own]]).min()
+                for day, minute in zip(opening.index.tolist(), opening, strict=True):
+                    read.opening[day] = min(minute, read.opening.get(day, minute))
+            read.lost.update(days[own][keyless[own]].tolist())
+            read.has_undated |= bool((dropped[own] & ~keyless[own]).any())
+            read.last_sale = int(days[own].max(where=sold[own], initial=read.last_sale or 0)) or None
+
+    def _too_many_bad_rows(self, file: str, read: Read) -> Problem | None:
+        allowed = min(max(FEW_ROWS, self.settings.validation.max_bad_share * read.rows), read.rows - 1)
+        if not read.bad or read.bad <= allowed:
+            return None
+        found = f"{read.bad:,} of its {read.rows:,} rows are bad, so none of it is taken in"
+        fix = "Correct the file or the settings that it is read with, or pass `--accept bad_rows` to go on without it."
+        return Problem(check="bad_rows", level="refuse", found=found, fix=fix, file=file, count=read.bad)

@@ -1,0 +1,197 @@
+"""The log of deliveries: plain Parquet with the keys, `date`, `demand` and the covariates, written once.
+
+A null is a blank, and NaN a number that could not be read. A file holds some rows of up to 32 days. Its row groups
+divide the series as so many partitions would, so that a task reads little but its own.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from deepglo.tasks.store.commit import Snapshot, digest_of, naming_damage, parquet_options
+from deepglo.tasks.store.grid import BLOCK, DAY, SERIES, date_of, equal_runs, number_series, partition_of
+from deepglo.tasks.store.ledger import Version
+from deepglo.tasks.store.rows import DELIVERY, QUARANTINED, TEXT, cell_numbers, merge_rows, to_table
+from deepglo_core.data.cells import DEMAND, GAP, Ints
+from deepglo_core.data.tally import MINUTE
+
+_MOST_GROUPS, _GROUP_ROWS = 32, 8192
+_PLAIN_NAMES = {DAY: "date", DEMAND: "demand"}
+
+
+@dataclass
+class Written:
+    """What has gone into the log for one version."""
+
+    parts: list[str] = field(default_factory=list)
+    digests: dict[int, int] = field(default_factory=lambda: defaultdict(int))
+    """Of each day's rows, in any order."""
+
+
+def version_folder(snapshot: Snapshot, number: int, commit: int | None = None) -> Path:
+    return snapshot.folder(commit or snapshot.commit.number) / "sales" / str(number)
+
+
+def part_paths(snapshot: Snapshot, version: Version, days: Iterable[int]) -> list[Path]:
+    folder, blocks = version_folder(snapshot, version.number, version.commit), set(map(_block_name, days))
+    return [folder / part for part in version.parts if part[:10] in blocks]
+
+
+def _block_name(day: int) -> str:
+    return str(date_of(day - day % BLOCK))
+
+
+def append(
+    draft: Snapshot, lines: pd.DataFrame, schema: pa.Schema, written: Mapping[int, Written], has: Mapping[int, set[str]]
+) -> pd.DataFrame:
+    """Add lines of `row_schema` to the versions that DELIVERY names, and return their series.
+
+    `has` says which covariates each version has. The lines of a cell are added up.
+    """
+    import polars as pl
+
+    keys = draft.commit.rules.keys
+    series, numbers = number_series(lines, keys)
+    cells = cell_numbers(numbers, lines[DAY].to_numpy(), lines[DELIVERY].to_numpy())
+    rows, kept = merge_rows(lines[schema.names], cells, add=True, latest=False)
+    table, ids = to_table(rows, schema), series[SERIES].to_numpy()[numbers[kept]]
+    deliveries, days = rows[DELIVERY].to_numpy(np.int64), rows[DAY].to_numpy()
+
+    values = [ids, *(_hashable(table[column]) for column in schema.names[schema.names.index(DEMAND) :])]
+    hashes = pl.DataFrame({str(at): column for at, column in enumerate(values)}).hash_rows(
+        int(digest_of(str(schema))[:8], 16)
+    )
+    sums = pl.DataFrame({"delivery": deliveries, "day": days, "hash": hashes}).group_by("delivery", "day").sum()
+    for delivery, day, digest in sums.iter_rows():
+        written[delivery].digests[day] = (written[delivery].digests[day] + digest) % 2**64
+
+    places = cell_numbers(deliveries - deliveries.min(), days // BLOCK) * _MOST_GROUPS + partition_of(ids, _MOST_GROUPS)
+    order = pl.Series(places).arg_sort().to_numpy()
+    table, places = _as_written(table).take(order), places[order]
+    for run in equal_runs(places // _MOST_GROUPS):
+        delivery, day = int(deliveries[order[run.start]]), int(days[order[run.start]])
+        lacks = [column for column in draft.commit.text if column not in has[delivery]]
+        part = table[run].drop_columns([DELIVERY, *lacks])
+        part = part.drop_columns([MINUTE]) if part[MINUTE].null_count == len(part) else part
+        part = part.rename_columns(
+            {own: plain for own, plain in _PLAIN_NAMES.items() if plain not in part.column_names}
+        )
+        count = min(1 << (len(part) // (2 * _GROUP_ROWS)).bit_length(), _MOST_GROUPS)
+        starts = np.searchsorted(places[run] % _MOST_GROUPS, np.arange(count + 1) * _MOST_GROUPS // count)
+        name = f"{_block_name(day)}-{len(written[delivery].parts)}.parquet"
+        _write(version_folder(draft, delivery) / name, [part[start:stop] for start, stop in pairwise(starts)])
+        written[delivery].parts.append(name)
+    return series
+
+
+def _hashable(column: pa.ChunkedArray) -> np.ndarray:
+    values = column.combine_chunks()
+    if values.type != TEXT:
+        return np.asarray(values)
+    hashes = pd.util.hash_array(values.dictionary.to_numpy(zero_copy_only=False))
+    return np.asarray(np.append(hashes, np.uint64(0))[values.indices.fill_null(-1)])
+
+
+def _as_written(table: pa.Table) -> pa.Table:
+    def column(name: str) -> pa.Array:
+        if not pa.types.is_floating(table[name].type):
+            return table[name].cast(pa.date32()) if name == DAY else table[name]
+        values = table[name].to_numpy()
+        if np.isfinite(values).all():
+            return table[name]
+        return pa.array(np.where(np.isinf(values), np.nan, values), mask=np.isnan(values))
+
+    return pa.table({name: column(name) for name in table.column_names})
+
+
+def _write(path: Path, groups: Sequence[pa.Table]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    schema = groups[0].schema
+    with pq.ParquetWriter(path, schema, store_schema=False, **parquet_options(schema)) as writer:
+        for group in groups:
+            columns = [_own_labels(column) if column.type == TEXT else column for column in group.columns]
+            writer.write_table(pa.table(columns, schema=schema), row_group_size=max(len(group), 1))
+
+
+def _own_labels(column: pa.ChunkedArray) -> pa.Array:
+    """Parquet would repeat the whole dictionary in each row group."""
+    labels = column.combine_chunks()
+    used = labels.indices.dictionary_encode()
+    return pa.DictionaryArray.from_arrays(used.indices, labels.dictionary.take(used.dictionary))
+
+
+def _read_groups(path: Path, shard: int = 0, shards: int = 1) -> list[pa.Table]:
+    with naming_damage(path), pa.OSFile(str(path)) as source:
+        metadata = pq.read_metadata(source)
+        text = [field.name for field in metadata.schema.to_arrow_schema() if pa.types.is_string(field.type)]
+        file = pq.ParquetFile(
+            source, metadata=metadata, read_dictionary=text, page_checksum_verification=True, pre_buffer=False
+        )
+        first = shard * file.num_row_groups // shards
+        groups = range(first, first + max(file.num_row_groups // shards, 1))
+        return [file.read_row_group(group, use_threads=False) for group in groups]
+
+
+def _named(table: pa.Table, own: str) -> str:
+    return own if own in table.column_names else _PLAIN_NAMES[own]
+
+
+def on_days(table: pa.Table, days: Collection[int]) -> pa.Table:
+    wanted = pc.is_in(table[_named(table, DAY)].cast(pa.int32()), pa.array(list(days), pa.int32()))
+    return table if pc.all(wanted, min_count=0).as_py() else table.filter(wanted)
+
+
+def read_part(path: Path, days: Collection[int], shard: int = 0, shards: int = 1) -> pa.Table:
+    """A file's rows on some days, as `append` was given them: those of one share of the series, and perhaps others."""
+    table = on_days(pa.concat_tables(_read_groups(path, shard, shards)), days)
+    table = table.rename_columns({_named(table, own): own for own in _PLAIN_NAMES})
+
+    def column(name: str) -> pa.Array:
+        values = table[name]
+        if pa.types.is_floating(values.type) and pc.any(unreadable := pc.is_nan(values)).as_py():
+            return pc.if_else(unreadable, pa.scalar(QUARANTINED if name == DEMAND else float(GAP), values.type), values)
+        return values.cast(pa.int32()) if name == DAY else values
+
+    return pa.table({name: column(name) for name in table.column_names})
+
+
+def keep_days(folder: Path, written: Written, days: Collection[int]) -> tuple[str, ...]:
+    """Remove all other days from a version that is not yet committed, and return the files that are left."""
+    kept, dropped = set(map(_block_name, days)), set(map(_block_name, written.digests.keys() - set(days)))
+    for part in written.parts:
+        if part[:10] not in kept:
+            (folder / part).unlink()
+        elif part[:10] in dropped:
+            _write(folder / part, [on_days(group, days) for group in _read_groups(folder / part)])
+    return tuple(part for part in written.parts if part[:10] in kept)
+
+
+def store_day_numbers(rows: pa.Table, store: str | None) -> Ints:
+    return numbered_store_days(None if store is None else rows[store].to_pandas(), rows[DAY].to_numpy())
+
+
+def numbered_store_days(stores: "pd.Series[str] | None", days: Ints) -> Ints:
+    """A number for each store and day, whose last 20 bits are the day."""
+    hashes = 0 if stores is None else pd.util.hash_pandas_object(stores, index=False).to_numpy().view(np.int64)
+    return np.asarray(hashes << 20 | days.astype(np.int64))
+
+
+def store_days(snapshot: Snapshot, holder: Version, days: Collection[int]) -> Ints:
+    """The store-days that a version's own files have rows for, among some days."""
+    store = snapshot.commit.covering
+    if store is None:
+        return np.array(list(days), np.int64)
+    found = [pd.unique(store_day_numbers(read_part(path, days), store)) for path in part_paths(snapshot, holder, days)]
+    return np.unique(np.concatenate([np.empty(0, np.int64), *found]))
+
+
+def day_in(store_days: Ints) -> Ints:
+    return store_days & (2**20 - 1)
