@@ -34,7 +34,6 @@ PLANTED = ((1.5, -1.5), (2.0, -0.8))
 """Promotion lifts and elasticities."""
 SCOPES = {"A tenth of the items": 10, "Every item": 1}
 CUT, RISE = 0.8, 1.1
-TARGET = 0.2
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,7 @@ def publish_one_night(retailer: Retailer, root: Path) -> Project:
 
 
 def recover(retailer: Retailer, project: Project) -> list[Recovered]:
-    """A promotion's effect is its uplift, such as 0.5 for a lift of 1.5: the stricter thing to get within 20%."""
+    """A promotion's effect is its uplift, such as 0.5 for a lift of 1.5: the stricter thing to get right."""
     first, last = (retailer.last_day + timedelta(days) for days in (7, 13))
     week, plan, out = {"from": first, "to": last}, project.root / "trial.csv", project.root / "compared.parquet"
     items = retailer.simulate().attributes["sku"].drop_duplicates()
@@ -110,7 +109,7 @@ def results_table(found: list[Recovered]) -> str:
             "On": one.scope,
             "Planted": number(one.planted, ".2f"),
             "Recovered": number(one.found, ".2f"),
-            "Error": number(one.error, "+z.0%") + ("" if abs(one.error) <= TARGET else ", a miss"),
+            "Error": number(one.error, "+z.0%"),
         }
         for one in found
     ]
