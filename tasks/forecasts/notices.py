@@ -26,7 +26,7 @@ def sales_set_aside(report: ValidationReport) -> bool:
 def validation_headline(report: ValidationReport) -> str:
     if report.outcome == "quarantine" and not sales_set_aside(report):
         is_held = any(problem.check == HELD_BACK for problem in report.problems)
-        return "A delivery is held back." if is_held else "The sales passed their checks."
+        return "The sales that count passed their checks." if is_held else "The sales passed their checks."
     return {
         "pass": "The data passed its checks.",
         "quarantine": "Some of the data was quarantined. Those days count as unknown, not as zero.",

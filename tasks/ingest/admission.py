@@ -78,7 +78,9 @@ class Admission:
         found = [(old, version) for version in new if (old := judging.misdated(self.draft, self.ledger, version))]
         for old, version in found:
             reason = f"version {version.version} corrects its dates"
-            self.ledger = self.ledger.changed(self.ledger.readings(old), state="withdrawn", reason=reason)
+            self.ledger = self.ledger.changed(
+                self.ledger.readings(old), state="withdrawn", reason=reason, withdrawn_in=self.draft.commit.number
+            )
             fix = f"If both count, run `deepglo sales restore {quote(old.name)} --version {old.version}`."
             note = f"version {old.version} is withdrawn, as {reason}"
             self.problems.append(Problem(check="restated", level="note", found=note, fix=fix, file=old.name))

@@ -103,8 +103,9 @@ def _set_state(project: Project, name: str, version: int | None, state: State, m
             chosen = named[-1:] if named[-1].state == "held back" else by_hand
         if not chosen:
             return []
+        noted = {"reason": ""} if state == "counts" else {"withdrawn_in": head.commit.number + 1}
         readings = [reading for one in chosen for reading in stored.readings(one)]
-        ledger = stored.changed(readings, state=state, **({"reason": ""} if state == "counts" else {}))
+        ledger = stored.changed(readings, state=state, **noted)
         with scratch_folder(project.store / "drafts") as folder:
             ledger.since(stored).write(folder / "commit" / LEDGER_FILE)
             draft = with_sales(next_draft(head, folder / "commit"), ledger, ledger.pieces(head.commit.rules), mapper)

@@ -60,12 +60,17 @@ class SalesStore:
         return found.grid.label(found.observed[-1][1])
 
     def first_commit_holding(self, as_of: date) -> int | None:
-        """The first commit with sales on a date or, if that date has none, with sales on both sides of it."""
-        numbers = commit_numbers(self.root)
-        if not numbers:
+        """The first commit with sales on a date or, if that date has none, with sales on both sides of it.
+
+        One in which a delivery counts that has since been withdrawn is passed over.
+        """
+        if not self.head():
             return None
-        head = self.snapshot(numbers[-1]).commit
-        has_sales = head.holds(head.grid.step_of(as_of))
+        head = self.snapshot()
+        has_sales = head.commit.holds(head.commit.grid.step_of(as_of))
+        withdrawn = [version for version in Ledger.read(head).versions.values() if version.state == "withdrawn"]
+        spoilt = {number for version in withdrawn for number in range(version.commit, version.withdrawn_in)}
+        numbers = [number for number in range(1, head.commit.number + 1) if number not in spoilt]
 
         def holds(number: int) -> bool:
             commit = self.snapshot(number).commit

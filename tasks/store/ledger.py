@@ -40,6 +40,8 @@ class Version(BaseModel, frozen=True):
     state: State = "counts"
     reason: str = ""
     """Why it was held back, or withdrawn unasked."""
+    withdrawn_in: int = 0
+    """The commit that last withdrew it."""
 
     shape: str
     commit: int
@@ -158,8 +160,10 @@ class Ledger:
         """For each version and day, the version that holds the rows, and their digest."""
         contents: dict[int, dict[int, tuple[int, int]]] = {}
         for number, version in sorted(self.versions.items()):
-            base, stored = contents.get(version.base or -1, {}), version.stored
-            contents[number] = {d: (number, stored[d]) if d in stored else base[d] for d in within(version.days)}
+            own = {day: (number, digest) for day, digest in version.stored.items()}
+            contents[number] = given = contents.get(version.base or -1, {}) | own
+            if len(given) > sum(last + 1 - first for first, last in version.days):
+                contents[number] = {day: given[day] for day in within(version.days)}
         return contents
 
     def pieces(self, rules: Rules) -> dict[int, list[Piece]]:

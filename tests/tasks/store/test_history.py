@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from deepglo.tasks.ingest import withdraw
 from deepglo.tasks.store.grid import series_ids
 from deepglo_core.errors import DataError, DeepGLOError
 from tests.chain import TODAY, Chain, assert_same, at, day, problem, sales
@@ -46,6 +47,14 @@ def test_the_first_commit_holding_a_date_is_the_one_that_brought_its_sales(tmp_p
     for number in (0, 3, 1):
         chain.write(f"{number}.csv", sales(number)).night()
     assert [chain.store.first_commit_holding(day(number)) for number in range(-1, 5)] == [None, 1, 3, 2, 2, None]
+
+
+def test_a_date_is_not_backfilled_from_a_commit_with_a_delivery_that_is_now_withdrawn(tmp_path):
+    chain = Chain(tmp_path)
+    chain.write("0.csv", sales(0)).night()
+    chain.write("1.csv", sales(1)).write("theirs.csv", sales(1, "Z")).night()
+    withdraw(chain.project, "sales/theirs.csv")
+    assert [chain.store.first_commit_holding(day(number)) for number in (0, 1)] == [1, 3]
 
 
 def test_the_default_date_is_the_last_with_sales_and_no_later_than_yesterday(tmp_path):
