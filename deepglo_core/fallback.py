@@ -58,7 +58,7 @@ def absurd(forecast: Forecast, panel: Panel) -> Flags:
 
 
 def _unexplained(forecast: Forecast, panel: Panel) -> Flags:
-    """Far from both the series' recent sales and its own last year, on days with no cause for that in the plan."""
+    """Far from both the series' recent sales and its own last year, on days with no cause in the plan or the season."""
     found, week = np.zeros(len(panel), bool), max(1, round(7 * DAY / panel.step))
     if panel.step < DAY:
         return found
@@ -84,7 +84,10 @@ def _unexplained(forecast: Forecast, panel: Panel) -> Flags:
         FAR_ABOVE * (2 - has_year) * np.fmax.reduce(means), 1.25 * np.fmax(np.fmax.reduce(days, 1), one_sale)
     )
     low = np.minimum(np.fmin.reduce(means) / FAR_BELOW, 0.75 * np.fmin.reduce(days, 1)) * has_year
-    found[rows] = ((expected > high) | (expected < low)) & (np.isfinite(demand).sum(1) >= 2 * week)
+    rise = 1 if forecast.seasonal_rise is None else forecast.seasonal_rise[rows]
+    found[rows] = ((expected > high * np.maximum(rise, 1)) | (expected < low * np.minimum(rise, 1))) & (
+        np.isfinite(demand).sum(1) >= 2 * week
+    )
     return found
 
 

@@ -33,6 +33,8 @@ class Forecast:
     method: NDArray[np.str_]
     """(series,): the model's name, or the fallback that stood in for it."""
     spread: Spread
+    seasonal_rise: Floats | None = None
+    """(series,): the factor that seasons and events give over the recent weeks, from a model that knows them."""
 
     @classmethod
     def of(

@@ -128,6 +128,8 @@ def work_out_meaning(
         filled, marked = total.get(f"filled:{column}", 0), total.get(f"marked:{column}", 0)
         if not filled or column in leaking:
             neutral |= {} if planned.get(column) else {column: 0.0}
+        elif marked >= max(total["sellers"], 0.8 * filled, 0.5 * rows) and total["sellers"] > 0.5 * rows:
+            continue  # It is 0 only where nothing sells, as the days open in a week are, so 0 is no ordinary day.
         elif marked < 0.95 * filled:
             neutral[column] = 0.0
         elif marked < 0.5 * rows:

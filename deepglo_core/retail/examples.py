@@ -49,9 +49,9 @@ class Sampler:
     def config(self) -> RetailConfig:
         return self.context.series.schema.config
 
-    def held_out(self, first_day: int, origins: int) -> Examples:
-        """Examples whose weight lies on the days from `first_day` on, at every step of the horizon."""
-        history, horizon = self.context.series.history, self.context.horizon
+    def held_out(self, first_day: int, origins: int, end: int | None = None) -> Examples:
+        """Examples whose weight lies on the days from `first_day` up to `end`, at every step of the horizon."""
+        history, horizon = end or self.context.series.history, self.context.horizon
         last = history - min(horizon, history - first_day) // 2
         return self._draw(_spread(first_day - horizon // 2, last, origins), range(first_day, history), shorten=False)
 

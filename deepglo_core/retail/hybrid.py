@@ -80,7 +80,7 @@ class Hybrid:
         assert self.signals is not None
         mean = np.empty((len(panel), horizon), np.float32)
         quantiles = np.empty((len(panel), horizon, len(levels)), np.float32)
-        observed = np.empty(len(panel))
+        observed, rise = np.empty(len(panel)), np.ones(len(panel), np.float32)
         spread = replace(Spread.usual(np.zeros_like(mean)), shared=self.shared_errors)
         ensemble, persistence = (_on(device, network) for network in (self.ensemble, self.persistence))
         siblings, attributes = self.signals.of(panel.series, device), self.profile.attribute_codes(panel.series)
@@ -100,7 +100,10 @@ class Hybrid:
                 effects=own.effects.to(device),
                 seasons=partial(own.index, series, self.horizon, muted=self.muted),
             )
-            inputs = Inputs.of(Window(context, panel.history, None, torch.arange(horizon, device=device), view))
+            window = Window(context, panel.history, None, torch.arange(horizon, device=device), view)
+            inputs = Inputs.of(window)
+            if window.baseline:
+                rise[block] = window.baseline.move.exp().mean(1).cpu()
             outputs = ensemble(inputs)
             scale, unit, (width, terms) = inputs.scale[:, None], inputs.unit[:, None], persistence(traits(inputs))
             units = read_off(outputs.quantiles, scale.new_tensor(levels)).mul_(scale[..., None])
@@ -112,7 +115,7 @@ class Hybrid:
         method = np.select(
             [observed == 0, observed < self.schema.config.short_history], ["no_history", "short_history"], self.name
         )
-        return Forecast.of(panel, levels, mean, quantiles, method, spread)
+        return replace(Forecast.of(panel, levels, mean, quantiles, method, spread), seasonal_rise=rise)
 
     def diagnostics(self) -> Diagnostics:
         shared = self.factors.diagnostics() if self.factors else Diagnostics({})

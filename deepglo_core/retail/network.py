@@ -91,6 +91,9 @@ class HybridNetwork(nn.Module):
         self.register_buffer("seen_range", unseen, persistent=config.bounded)
         self.register_buffer("starting_weights", torch.tensor(sizes.starting_weights), persistent=False)
 
+    def start_spread_at(self, log_factor: float) -> None:
+        self.head.bias.data[3] = 2 * log_factor
+
     def hidden_weights(self) -> list[Tensor]:
         layers = (module for module in self.modules() if isinstance(module, nn.Linear))
         return [layer.weight for layer in layers if layer not in (self.level_weights, self.head)]

@@ -9,14 +9,16 @@ from deepglo_core.retail.network import LEVELS, Outputs
 from deepglo_core.retail.quantiles import deviation_of
 from deepglo_core.retail.stockouts import draw_demand
 
-LARGEST_SURPRISE = 50
-"""For the mean, no day counts as more than this many times the level: one freak day would swamp a batch."""
+LARGEST_SURPRISE, LARGEST_DEBUT = 50, 3
+"""For the mean, no day counts as more than this many times the level: one freak day would swamp a batch.
+A new item's level is only its siblings', and far more often far out."""
 
 
 def hybrid_loss(outputs: Outputs, examples: Examples, mean_weight: float) -> Tensor:
     actual, unit = demand(outputs, examples), examples.inputs.unit[:, None]
     quantiles = pinball(outputs.quantiles, actual, actual.new_tensor(LEVELS), unit).mean(-1)
-    mean = poisson(outputs.mean, actual.minimum(LARGEST_SURPRISE * (1 + unit + examples.inputs.baseline)))
+    largest = torch.where(examples.inputs.observed[:, None] > 0, LARGEST_SURPRISE, LARGEST_DEBUT)
+    mean = poisson(outputs.mean, actual.minimum(largest * (1 + unit + examples.inputs.baseline)))
     return masked_mean(quantiles + mean_weight * mean, examples.weight)
 
 

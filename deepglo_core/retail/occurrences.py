@@ -17,6 +17,7 @@ from deepglo_core.parts.calendar import DAY, YEAR_DAYS
 from deepglo_core.retail.config import RetailConfig
 
 NEVER = -(10**6)
+ONE_OCCURRENCE = 14 * DAY
 MOST_A_YEAR, LONGEST_SPELL = 4, 31 * DAY
 """What a plan marks more often than this, or for longer, is a promotion and no event."""
 
@@ -70,7 +71,7 @@ def find_occurrences(panel: Panel, plan_events: Sequence[PlanEvent], config: Ret
         return []
     found = list(_of_calendar(panel))
     for column, label in plan_events:
-        starts = _starts(_marked(panel, column, label))
+        starts = _starts(_marked(panel, column, label), panel.step)
         places = np.sort(np.where(starts, np.arange(starts.shape[1]), NEVER))[:, -max(1, starts.sum(1).max()) :]
         found.append(
             Occurrences(
@@ -106,7 +107,7 @@ def events_in_plan(panel: Panel, labels: dict[str, tuple[str, ...]]) -> list[Pla
     years, past = max(1, panel.history * (panel.step / DAY) / YEAR_DAYS), panel.take(days=slice(panel.history))
 
     def is_rare(marked: Flags) -> bool:
-        spells, rows = _starts(marked).sum(), marked.any(1).sum()
+        spells, rows = _starts(marked, panel.step).sum(), marked.any(1).sum()
         return bool(0 < spells <= MOST_A_YEAR * years * rows and marked.sum() / spells <= LONGEST_SPELL / panel.step)
 
     return [event for event in candidates if is_rare(_marked(past, *event))]
@@ -121,9 +122,11 @@ def _marked(panel: Panel, column: str, label: str | None) -> Flags:
     return np.asarray(marked[:1] if (marked == marked[:1]).all() else marked)
 
 
-def _starts(marked: Flags) -> Flags:
-    """A spell that is under way on the first date has no known start."""
-    return np.pad(marked[:, 1:] > marked[:, :-1], ((0, 0), (1, 0)))
+def _starts(marked: Flags, step: pd.Timedelta) -> Flags:
+    """Spells that are close together are one occurrence. One that is under way on the first date has no known start."""
+    near, so_far = max(1, ONE_OCCURRENCE // step), marked.cumsum(1)
+    lately = so_far - np.pad(so_far, ((0, 0), (near + 1, 0)))[:, : marked.shape[1]]
+    return np.asarray(marked & (lately == 1) & (np.arange(marked.shape[1]) > 0))
 
 
 def _of_calendar(panel: Panel) -> Iterator[Occurrences]:

@@ -82,7 +82,7 @@ class Repeats:
             near = weights @ kernel
             slow = (by_week * weights) @ kernel / near.clamp(min=1e-6)
             lasting, noise = _shrunk(by_week - slow, weights, size.maximum(size @ kernel), expected * shared, noise)
-            white = noise * kernel[SMOOTHING].square().sum()
+            white = noise * kernel[len(kernel) // 2].square().sum()
             lasting += _shrunk(slow, (2 * near).clamp(max=1), (size @ kernel).clamp(min=1), expected, white)[0]
         lasting = lasting[..., None].expand(-1, -1, self.week).flatten(1)
         if by_day is not None:

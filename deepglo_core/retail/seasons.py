@@ -85,6 +85,23 @@ class Years:
     def by_date(self) -> Repeats:
         return Repeats(self.values, self.weights, torch.ones(1, 1, self.length), self.week)
 
+    def matched_since(self, series: Series, log_effect: Tensor) -> Tensor:
+        """(series, 1), from 0 to 1: how much of the newest year's pattern has come again in the weeks since `end`."""
+        since = slice(self.end, self.end + series.schema.config.season_gap // self.week * self.week)
+        rate = series.sales[:, since] * (-log_effect[:, since] - self.log_mean).clamp(max=30).exp().nan_to_num()
+        sold, seen = (bin_sums(in_bins(values, self.week)) for values in (rate, series.seen[:, since]))
+        _, year, weights = (values[:, -1] for values in self.by_date().weekly())
+        now, then, both = (
+            sold / seen.clamp(min=1) - 1,
+            year[:, : sold.shape[1]],
+            weights[:, : sold.shape[1]] * seen.sign(),
+        )
+        products, own, shown = (
+            (values * both).sum(1, keepdim=True) for values in (now * then, now.square(), then.square())
+        )
+        share = shown / ((year.square() * weights).sum(1, keepdim=True) + 1)
+        return (4 * products / (own + shown + 1e-9) - 1).clamp(min=0) * (1.5 * share).clamp(max=1)
+
     def seen(self, event: Occurrences) -> Occurrences:
         return event.reaching(range(self.first, self.end))
 
@@ -209,7 +226,7 @@ class Seasons:
             if "events" not in muted:
                 _add(added, event.days() - dates.start, effect)
                 _add(earlier, event.by_date().days() - dates.start, effect / 2)
-        log_mean = years.log_mean
+        log_mean, matched = years.log_mean, torch.zeros(len(series), 1)
         if config.has("season") and "season" not in muted and (end + config.season_gap) * years.step > SEASONS_FROM:
             shared = torch.zeros(len(series), years.length)
             if YEAR in self.tables:
@@ -220,17 +237,19 @@ class Seasons:
             weights = years.weights[:, -1]
             share = (weighted_mean(1 + shared, weights) + 0.05) / (weighted_mean(years.values[:, -1], weights) + 0.05)
             share = share.where(log_mean.isfinite(), 1).clamp(0.2, 5)
+            matched = years.matched_since(series, log_effect)
             years.values *= share[..., None]
             weeks = -(-(dates.stop - end) // config.week)
-            expected = _expected(self.agreement[-1] if self.agreement else (0, 0), config.own_repeat, 0.0)
-            pattern = shared + years.by_date().beyond(shared).lasting(*expected, weeks=weeks)
+            own = years.by_date().beyond(shared)
+            repeat, finest = _expected(self.agreement[-1] if self.agreement else (0, 0), config.own_repeat, 0.0)
+            pattern = shared + own.lasting(matched.clamp(min=repeat), matched.clamp(min=finest), weeks)
             numbers = _day_numbers(series.dates[0] + dates.start * step, step, len(dates) - 1)
             index, log_mean = pattern.index_select(1, years.phases(numbers)).add_(1), log_mean - share.log()
         gap, counts = config.season_gap, years.weights[..., : dates.stop - end].sign().sum(1)
         # Where the panel's years agree closely, one year is nearly as good as two.
         once = max((share**2 * weight for share, weight in self.agreement[1:]), default=0)
         twice = (counts - 1).clamp_(once, 1).where(counts > 0, max(once, self.repeated))
-        proven = torch.stack([twice[:, :gap].mean(1), twice[:, gap:].mean(1)], 1)
+        proven = torch.stack([twice[:, :gap].mean(1), twice[:, gap:].mean(1)], 1).maximum(matched)
         vacated = earlier.sub_(added.clamp(earlier.clamp(max=0), earlier.clamp(min=0)))
         return SeasonalIndex(dates, index.add_(added).clamp_(min=0), vacated, log_mean, proven)
 

@@ -31,7 +31,9 @@ class RetailSchema(Schema, frozen=True):
             unbounded = schema.numbers[schema.price].model_copy(update={"low": -1e3, "high": 1e3})
             schema = schema.model_copy(update={"numbers": schema.numbers | {schema.price: unbounded}})
         return cls(
-            **vars(schema), config=config, closing=tuple(name for name in schema.numbers if _closes(panel, name))
+            **vars(schema),
+            config=config,
+            closing=tuple(name for name in schema.numbers if name != schema.price and _closes(panel, name)),
         )
 
     @classmethod
@@ -93,5 +95,5 @@ def _closes(panel: Panel, name: str) -> bool:
     if not zero.any() or (panel.demand[zero] > 0).any():
         return False
     zero &= panel.observed
-    spread_out = zero.sum() >= 20 and min(zero.any(0).sum(), zero.any(1).sum()) >= 3
-    return bool(spread_out and (panel.demand[panel.observed & ~zero] > 0).mean() > 0.5)
+    spread_out = 20 <= zero.sum() <= 0.2 * panel.observed.sum() and min(zero.any(0).sum(), zero.any(1).sum()) >= 3
+    return bool(spread_out and (panel.demand[panel.observed & ~zero] > 0).mean() > 0.7)

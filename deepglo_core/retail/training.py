@@ -18,6 +18,8 @@ from deepglo_core.retail.optimiser import Learner
 
 Curve = list[tuple[int, float]]
 
+FEW_STEPS = 4
+"""In warm-ups: a budget too short for the network to find the width of its bands."""
 CHECKS, PATIENCE, TOLERANCE, TAIL_ORIGINS = 8, 3, 0.01, 28
 
 
@@ -40,6 +42,8 @@ def train_hybrid(sampler: Sampler, progress: Progress) -> tuple[Ensemble, dict[s
     sizes = Sizes.of(sampler.window(tail_start, first, first))
     free, tied = (Learner(HybridNetwork(sizes, config).to(tail.actual.device)) for _ in range(2))
     budget = config.steps or step_budget(len(context.series), history)
+    if budget < FEW_STEPS * config.warm_up_steps:
+        _start_at_best_spread([free, tied], sampler.held_out(history // 3, TAIL_ORIGINS // 2, tail_start))
     losses: list[float] = []
 
     swap = min(1.0, config.few_dates / history)
@@ -77,6 +81,21 @@ def train_hybrid(sampler: Sampler, progress: Progress) -> tuple[Ensemble, dict[s
     ends = sorted({*range(interval, len(losses), interval), len(losses)})
     training = [(end, fmean(losses[max(0, end - interval) : end])) for end in ends]
     return ensemble, {"training": training, "validation": validation}
+
+
+@torch.no_grad()
+def _start_at_best_spread(learners: Sequence[Learner], examples: Examples) -> None:
+    """A series' noise leaves out what the basis explained after the event, which on a small panel is most of it."""
+    network = learners[0].network
+
+    def loss(log_factor: float) -> float:
+        network.start_spread_at(log_factor)
+        return float(hybrid_loss(network(examples.inputs), examples, 0.0))
+
+    best = min(torch.linspace(-0.5, 1.5, 9).tolist(), key=loss)
+    for learner in learners:
+        learner.network.start_spread_at(best)
+        learner.averaged.start_spread_at(best)
 
 
 def _overfitting(losses: Sequence[float]) -> bool:

@@ -95,9 +95,13 @@ class Window:
         self.known = self.before(series.known, self.config.loading_window)
         self.past = self.before(series.past, self.config.lookback)
         weightings = torch.stack([self.recent, self._fading(self.config.latest_decay)], 1)
-        self.usual_known, self.latest_known = self._known_over(weightings).split(1, -1)
+        usual_known, price = self._known_over(weightings), self.schema.price_column
+        self.has_sold = self.seen[:, -self.known.shape[-1] :].any(1, keepdim=True)
+        if price is not None:  # Until a series sells it has no usual price, and its plan must not set one.
+            usual_known[:, price] *= self.has_sold
+        self.usual_known, self.latest_known = usual_known.split(1, -1)
         self.change = self.known - self.usual_known
-        self.effects, price = self.own(context.effects), self.schema.price_column
+        self.effects = self.own(context.effects)
         if price is not None:
             sales = sales / _bounded_exp(self.effects[:, price, None] * self.change[:, price])
         if self.config.has("freak_cap"):
@@ -110,6 +114,9 @@ class Window:
         self.sales, self.unit = sales / self.scale, whole / self.scale
         # A short average is padded with this many days at the usual level: a slow seller's few sales prove little.
         self.doubt = 0.05 + self.unit
+        if self.config.bounded and not whole.all():  # In money or weight, its smallest sale stands for a unit.
+            smallest = self.sales.where(self.sales > 0, torch.inf).amin(1, keepdim=True).nan_to_num(posinf=0)
+            self.doubt = self.doubt.maximum(smallest * (1 - weighted_mean(self.sales.sign(), self.seen)))
         self._follow(view)
 
     def _read_siblings(self) -> Tensor:
@@ -152,7 +159,7 @@ class Window:
         response = responses[:, :1]
         self.price_effect = torch.ones_like(self.scale).expand(-1, len(self.steps))
         if price is not None:
-            elasticity = (self.effects[:, price, None] + responses[:, 1:, price]).clamp(max=0)
+            elasticity = (self.effects[:, price, None] + responses[:, 1:, price]).clamp(max=0) * self.has_sold
             self.price_effect = _bounded_exp(elasticity * (self.plan[:, price, 0] - self.usual_known[:, price]))
             self.plan[:, price] = self.usual_known[:, price, None]
         self.planned_change = self.plan[:, :, 0] - self.usual_known

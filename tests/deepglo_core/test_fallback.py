@@ -1,5 +1,7 @@
 """The last guard, on forecasts that no model made."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -14,12 +16,12 @@ AGE = np.arange(COUNT)[::-1]
 STEADY = weekly(1, COUNT)[0]
 
 
-def guarded(sales, mean, promo=0):
+def guarded(sales, mean, promo=0, rise=None):
     future = np.r_[np.zeros(COUNT), np.full(HORIZON, promo)]
     rows = long([np.r_[sales, np.full(HORIZON, np.nan)]], days(COUNT + HORIZON), promo=future)
     history = history_from_frame(rows, keys=["id"], date="date", demand="demand", roles=Roles(known=("promo",)))
     panel, mean = history.read(0, 364, HORIZON), np.full((1, HORIZON), mean, np.float32)
-    return with_fallbacks(Forecast.of(panel, [0.5], mean, mean[..., None], "model"), panel)
+    return with_fallbacks(replace(Forecast.of(panel, [0.5], mean, mean[..., None], "model"), seasonal_rise=rise), panel)
 
 
 @pytest.mark.parametrize(
@@ -45,3 +47,8 @@ def test_a_forecast_far_from_recent_sales_and_last_year_falls_back(sales, mean, 
 )
 def test_a_forecast_with_a_cause_stands(sales, mean, promo):
     assert guarded(sales, mean, promo).method.tolist() == ["model"]
+
+
+def test_a_season_that_the_model_knows_from_siblings_is_a_cause():
+    young = np.where(AGE < 90, STEADY, np.nan)
+    assert [guarded(young, 150, rise=np.array([rise])).method[0] for rise in (1, 7)] == ["fallback", "model"]

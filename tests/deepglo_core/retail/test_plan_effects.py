@@ -37,9 +37,22 @@ def test_a_price_never_seen_follows_the_shelfs_elasticity_also_for_items_never_r
     assert (found[::2].mean(), found[1::2].mean()) == pytest.approx([ELASTICITY[shelf]] * 2, abs=0.3)
 
 
+def test_a_new_items_plan_does_not_set_its_usual_price(model):
+    shelves = pd.concat([model.attributes, pd.DataFrame({"id": ["new"], "shelf": "wine"})])
+    model = model.update(model.sales[:0], shelves)
+
+    def sold(first_price):
+        plan = pd.DataFrame({"id": "new", "date": AHEAD, "price": [first_price, *[4.0] * 6]})
+        return model.predict(plan).query("id == 'new'")["mean"].to_numpy()
+
+    assert sold(4.0).min() > 0
+    assert (sold(8.0) <= sold(4.0) + 1e-4).all()
+
+
 def test_a_week_with_no_open_days_sells_nothing():
     random, dates = np.random.default_rng(0), pd.date_range("2024-01-07", periods=60, freq="W")
-    open_days = random.choice([0, 5, 6], (12, 60), p=[0.05, 0.15, 0.8])
+    open_days = random.choice([0, 5, 6], (12, 60), p=[0.1, 0.1, 0.8])
     model = fit(long(random.poisson(100 * open_days), dates, days=open_days), 20, 2, roles=Roles(known=("days",)))
     forecast = grid(model.predict(pd.DataFrame({"date": dates[-2:] + pd.Timedelta(weeks=2), "days": [0, 6]})))
     np.testing.assert_allclose(forecast.mean(), [0, 600], rtol=0.1)
+    assert grid(model.predict()).min(axis=None) > 400

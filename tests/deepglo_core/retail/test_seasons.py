@@ -119,6 +119,21 @@ def test_a_new_item_takes_its_siblings_season():
     assert forecast.loc["s0021":, "2024-12-02":].mean(axis=None) == pytest.approx(20, rel=0.15)
 
 
+def test_a_second_season_that_matches_the_first_ends_when_that_did(sales):
+    recent = sales[sales["date"].between("2023-09-01", "2024-12-24") & sales["id"].str.match("advent|plain")]
+    assert grid(fit(recent, 30, 28).predict()).loc["advent", "2024-12-28":].mean() < 4
+
+
+def test_a_chain_wide_event_of_several_weekends_is_one_event_and_no_fault():
+    marked = around(FAIRS, 0, 1) | around(FAIRS, 7, 8)
+    rate = np.where(around(FAIRS, -10, -1), 100, np.where(marked, 60, 20))
+    rows = long(np.random.default_rng(0).poisson(rate, (6, len(DATES))), DATES, fair=1 * marked)
+    rows["demand"] = rows["demand"].where(rows["date"] <= "2025-06-17")
+    forecast = fit(rows, 30, 20, roles=Roles(known=("fair",))).predict()
+    assert set(forecast["method"]) == {"deepglo"}
+    np.testing.assert_allclose(grid(forecast).mean(), rate[DATES.slice_indexer("2025-06-18", "2025-07-07")], rtol=0.35)
+
+
 def test_weekly_sales_have_their_seasons_and_events_too(sales):
     weeks = sales.groupby(["id", pd.Grouper(key="date", freq="W-MON", label="left", closed="left")])["demand"].sum()
     weeks = weeks.reset_index().query("'2021-09-06' <= date <= '2025-03-10'")

@@ -87,6 +87,11 @@ def test_the_p99_covers_rare_large_days_and_only_where_there_are_some(odd):
     assert grid(odd, "p99").loc["0"].mean() < 45
 
 
+def test_slow_sellers_in_money_are_forecast_as_steadily_as_in_units():
+    forecast = fit(long(3.49 * np.random.default_rng(0).poisson(0.2, (30, 200))), steps=30).predict()
+    assert np.sqrt(((forecast["mean"] / (3.49 * 0.2) - 1) ** 2).mean()) < 0.33
+
+
 def test_seven_series_of_forty_weeks_get_bands_that_cover():
     random, covered = np.random.default_rng(0), []
     dates = pd.date_range("2024-01-07", periods=48, freq="W")
