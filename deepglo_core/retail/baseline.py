@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from deepglo_core.parts.windows import bin_sums, in_bins, last_steps
 from deepglo_core.retail.config import RetailConfig
-from deepglo_core.retail.seasons import weekday_shape
+from deepglo_core.retail.years import weekday_shape
 
 LOWEST_INDEX = 0.01
 STRETCH = 3

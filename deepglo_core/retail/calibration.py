@@ -11,10 +11,10 @@ from torch import Tensor
 
 from deepglo_core.parts.losses import pinball
 from deepglo_core.retail.config import RetailConfig
-from deepglo_core.retail.ensemble import Calibration, kinds
+from deepglo_core.retail.ensemble import Calibration, Ensemble, kinds
 from deepglo_core.retail.examples import Examples
 from deepglo_core.retail.network import LEVELS, Outputs
-from deepglo_core.retail.objective import demand
+from deepglo_core.retail.objective import capped, demand
 
 ENOUGH_CELLS = 1000
 
@@ -63,3 +63,23 @@ def calibrate(free: Outputs, tied: Outputs, tail: Examples, cells: int, config: 
     choose(calibration.width, 0.85, 1.85, miscoverage, 0.7)
     choose(calibration.bias, 0.9, 1.1, bias, config.bias_reach)
     return calibration
+
+
+@torch.no_grad()
+def remove_standing_bias(ensemble: Ensemble, past: Examples, config: RetailConfig) -> None:
+    """Training favours small series, cuts histories short and plants declines, so its mean is not the panel's.
+
+    That shows on the training days themselves. Many dates share it, so unlike the tail's luck it is removed in full.
+    """
+    rows = torch.arange(len(past), device=past.actual.device).split(1024)
+    sold, expected = torch.zeros(2, len(ensemble.calibration.bias), device=past.actual.device)
+    for examples in (past[block] for block in rows):
+        outputs, shares = ensemble(examples.inputs), kinds(examples.inputs)
+        size = examples.inputs.scale * (1 + examples.inputs.unit)
+        weight = examples.weight * size.clamp(max=config.largest_size * past.inputs.scale.median())[:, None] ** (
+            1 - config.size_power
+        )
+        sold += shares.T @ (capped(demand(outputs, examples), examples) * weight).sum(1)
+        expected += shares.T @ (outputs.mean / (shares @ ensemble.calibration.bias)[:, None] * weight).sum(1)
+    pad = 0.05 * expected.sum() + 1e-30
+    ensemble.calibration.bias += (1 - config.bias_reach) * ((sold - expected) / (expected + pad)).clamp(-0.1, 0.1)

@@ -17,9 +17,14 @@ A new item's level is only its siblings', and far more often far out."""
 def hybrid_loss(outputs: Outputs, examples: Examples, mean_weight: float) -> Tensor:
     actual, unit = demand(outputs, examples), examples.inputs.unit[:, None]
     quantiles = pinball(outputs.quantiles, actual, actual.new_tensor(LEVELS), unit).mean(-1)
-    largest = torch.where(examples.inputs.observed[:, None] > 0, LARGEST_SURPRISE, LARGEST_DEBUT)
-    mean = poisson(outputs.mean, actual.minimum(largest * (1 + unit + examples.inputs.baseline)))
+    mean = poisson(outputs.mean, capped(actual, examples))
     return masked_mean(quantiles + mean_weight * mean, examples.weight)
+
+
+def capped(actual: Tensor, examples: Examples) -> Tensor:
+    inputs = examples.inputs
+    largest = torch.where(inputs.observed[:, None] > 0, LARGEST_SURPRISE, LARGEST_DEBUT)
+    return actual.minimum(largest * (1 + inputs.unit[:, None] + inputs.baseline))
 
 
 @torch.no_grad()

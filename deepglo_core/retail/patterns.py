@@ -13,9 +13,10 @@ from deepglo_core.data.panel import Panel
 from deepglo_core.forecaster import Stored
 from deepglo_core.retail.groups import Grouping, GroupTable
 from deepglo_core.retail.occurrences import Occurrences, event_name, events_in_plan, find_occurrences, near
-from deepglo_core.retail.seasons import SeasonalIndex, Seasons, Years, season_groupings
+from deepglo_core.retail.seasons import SeasonalIndex, Seasons, season_groupings
 from deepglo_core.retail.series import Series
 from deepglo_core.retail.spec import RetailSchema
+from deepglo_core.retail.years import Years
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from statistics import fmean
 import torch
 
 from deepglo_core.forecaster import Progress
-from deepglo_core.retail.calibration import calibrate
+from deepglo_core.retail.calibration import calibrate, remove_standing_bias
 from deepglo_core.retail.ensemble import Ensemble
 from deepglo_core.retail.examples import Examples, Sampler
 from deepglo_core.retail.network import HybridNetwork, Outputs, Sizes
@@ -20,7 +20,7 @@ Curve = list[tuple[int, float]]
 
 FEW_STEPS = 4
 """In warm-ups: a budget too short for the network to find the width of its bands."""
-CHECKS, PATIENCE, TOLERANCE, TAIL_ORIGINS = 8, 3, 0.01, 28
+CHECKS, PATIENCE, TOLERANCE, TAIL_ORIGINS, BIAS_ORIGINS = 8, 3, 0.01, 28, 64
 
 
 def step_budget(series: int, history: int) -> int:
@@ -77,6 +77,7 @@ def train_hybrid(sampler: Sampler, progress: Progress) -> tuple[Ensemble, dict[s
     steps = len(losses) * (budget - steps) // steps
     for step, batch in enumerate(sampler.batches(steps, history, favour_from=tail_start)):
         learn(batch, 1 - 0.8 * step / steps)
+    remove_standing_bias(ensemble, sampler.held_out(history // 2, min(BIAS_ORIGINS, budget // 8 + 1)), config)
     progress("hybrid", budget, budget)
     ends = sorted({*range(interval, len(losses), interval), len(losses)})
     training = [(end, fmean(losses[max(0, end - interval) : end])) for end in ends]
