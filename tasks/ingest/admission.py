@@ -26,6 +26,8 @@ class Admission:
     stored: Ledger
     """The last commit's."""
     mapper: Mapper
+    reread: bool = False
+    """Whether new settings have read the present files again."""
     problems: list[Problem] = field(default_factory=list)
 
     def run(
@@ -39,10 +41,10 @@ class Admission:
             waiting = [version for version in waiting if has_more and is_part(version.name)]
         self.ledger, new = self.ledger.changed(waiting, state="counts", reason=""), [*waiting, *new]
         commit, was = self.draft.commit, {}
-        if before:
+        if before and (new or not self.reread):
             # As it was, but laid out as tonight's sales are.
             layout = commit.model_dump(include={"partitions", "tallied", "covering", "kinds"})
-            pieces = self.stored.pieces(commit.rules)
+            pieces = self.stored.pieces(before.commit.rules)
             before = with_sales(before.amended(**layout), self.stored, pieces, self.mapper)
             was = recipes(before.commit, pieces)
         while True:
@@ -52,7 +54,9 @@ class Admission:
             steps, restated = {step for step in now.keys() | was.keys() if now.get(step) != was.get(step)}, 0
             if before and (past := steps & set(within(before.commit.observed))):
                 changed = judging.changes(before, self.draft, past, self.mapper)
-                held, reason = judging.suspects(before, self.draft, self.ledger, [] if accepted else new, changed)
+                held, reason = judging.suspects(
+                    before, self.draft, self.ledger, [] if accepted else new, changed, reread=self.reread
+                )
                 restated, new = int(changed["restated"].sum()), [version for version in new if version not in held]
                 if held:
                     self.ledger = self.ledger.changed(held, state="held back", reason=reason)
@@ -63,11 +67,11 @@ class Admission:
 
         waiting = self._waiting(present)
         self.draft = self.draft.amended(held_back=tuple(version.number for version in waiting))
-        self.problems += [*map(held_back, waiting), *self._overlaps(before)]
-        if restated:
+        self.problems += [*map(held_back, waiting), *self._overlaps(None if self.reread else before)]
+        if restated and not self.reread:
             found = f"The demand of {restated:,} series-{commit.grid.unit}s was corrected"
             self.problems.append(Problem(check="restated", level="note", found=found, count=restated))
-        return min(steps, default=None)
+        return min(now if self.reread else steps, default=None)
 
     def _waiting(self, present: Collection[str]) -> list[Version]:
         """The versions that are held back, and that the source has neither replaced nor deleted."""

@@ -13,8 +13,8 @@ from deepglo.tasks.validation.report import Problem
 from deepglo_core.data.history import Mapper
 
 _FILES_AT_ONCE = 200
-_PART = re.compile(r"(^|/)(part[-._]\d|\d{6}_\d|[0-9a-f]{32}-\d|[^/=]+=[^/]*/)[^/]*$")
-"""As Spark, Hive, Dask and Arrow name the files of a table."""
+_PART = re.compile(r"(^|/)(part[-.]\d|000\d{3}_\d\d?(?!\d)|[0-9a-f]{32}-\d|[^/=]+=[^/]*/[^/]*\.parquet$)[^/]*$")
+"""As Spark, Hive, Dask and Arrow name the files of a table. A store's own file must not pass for one."""
 
 
 @dataclass(frozen=True)
@@ -38,56 +38,44 @@ def sort_out(
     deliveries: Sequence[Delivery], ledger: Ledger, mapper: Mapper, *, reread: bool
 ) -> tuple[list[Arrival], Ledger, list[Problem]]:
     """The files to read, the ledger with what can be told without reading, and what to say of the others."""
-    seen = ledger.files
-    touched = [d for d in deliveries if reread or not d.stamp or d.name not in seen or d.stamp != seen[d.name].stamp]
+    seen, by_digest = ledger.files, {version.digest: version for version in ledger.listed if version.digest}
+    # A part that had gone arrives again, as its folder is back or has been rolled back.
+    gone = {(v.name, v.digest) for v in by_digest.values() if v.removed and v.state != "withdrawn"}
+    settled = {name: file.stamp for name, file in seen.items() if not reread and (name, file.digest) not in gone}
+    touched = [d for d in deliveries if not d.stamp or d.stamp != settled.get(d.name)]
     runs = [touched[at : at + _FILES_AT_ONCE] for at in range(0, len(touched), _FILES_AT_ONCE)]
     digests = dict(zip(touched, (digest for run in mapper(_digests, runs) for digest in run), strict=True))
     present = {d.name: digests[d][0] if d in digests else seen[d.name].digest for d in deliveries}
-    by_digest = {version.digest: version for version in ledger.listed if version.digest}
     originals: dict[str | None, str] = {}
     arrivals: list[Arrival] = []
     files, problems, first = [], [], ledger.next_number
     for delivery in deliveries:
         name, digest, number = delivery.name, present[delivery.name], first + len(arrivals)
         before, known = seen.get(name) or SourceFile(name=name), by_digest.get(digest or "")
-        is_same = digest is not None and digest == before.digest
+        is_back = (name, digest) in gone
+        is_same = digest is not None and digest == before.digest and not is_back
         if before.fault and (delivery not in digests or (is_same and not reread)):
             problems.append(Problem(check="schema", level="note", found=before.fault, fix="It is still set aside."))
         if delivery not in digests:
             continue
         record = before.model_copy(update={"stamp": delivery.stamp, "digest": digest})
         files.append(record if is_same and not reread else record.model_copy(update={"fault": None}))
-        size, original = digests[delivery][1], originals.get(digest, known and known.name)
         if is_same and (not reread or digest in originals):
             continue
-        if digest and digest in originals:
-            problems.append(_copy(name, original))
-        elif known is None:
-            arrivals.append(
-                Arrival(delivery, digest, size, number, _file_of(before, ledger, by_digest, present) or number)
-            )
+        is_copy = digest is not None and digest in originals
+        is_new = known is None or is_back or (not is_same and _comes_again(delivery, known, ledger, present))
+        if not is_copy and (is_new or reread):
+            file = known.file if known else _file_of(before, ledger, by_digest, present) or number
+            arrivals.append(Arrival(delivery, digest, digests[delivery][1], number, file, None if is_new else known))
             originals[digest] = name
-        elif not is_same and _comes_again(delivery, known, ledger, present):
-            arrivals.append(Arrival(delivery, digest, size, number, known.file))
-            originals[digest] = name
-        elif reread:
-            arrivals.append(Arrival(delivery, digest, size, number, known.file, known))
-            originals[digest] = name
-        elif known.state == "withdrawn":
-            found, fix = (
-                f"it has the bytes of {known.name}, which was withdrawn",
-                "`deepglo sales restore` undoes that.",
-            )
+        elif not is_copy and known and known.state == "withdrawn":
+            found = f"it has the bytes of {known.name}, which was withdrawn"
+            fix = "`deepglo sales restore` undoes that."
             problems.append(Problem(check="duplicate_file", level="note", found=found, fix=fix, file=name))
-        elif known.name in present:
-            problems.append(_copy(name, original))
+        elif (original := originals.get(digest, known and known.name)) in present:
+            found = f"it is identical to {original}, and is ignored"
+            problems.append(Problem(check="duplicate_file", level="note", found=found, file=name))
     return arrivals, _with_departures(ledger.amended(files=files), present, arrivals), problems
-
-
-def _copy(name: str, original: object) -> Problem:
-    return Problem(
-        check="duplicate_file", level="note", found=f"it is identical to {original}, and is ignored", file=name
-    )
 
 
 def _file_of(

@@ -7,6 +7,7 @@ from datetime import date
 from deepglo.tasks.disk.atomic import move_into_place
 from deepglo.tasks.disk.scratch import scratch_folder
 from deepglo.tasks.errors import Refused, SettingsError
+from deepglo.tasks.ingest.arrivals import is_part
 from deepglo.tasks.ingest.drafting import next_draft, with_sales
 from deepglo.tasks.ingest.staging import Staged, discard, stage
 from deepglo.tasks.project import Project
@@ -62,11 +63,8 @@ def record_held_back(project: Project, staged: Staged) -> None:
     """Commit only what a refused night held back, so that it can be listed and restored. The sales stay as they are."""
     tonight = staged.snapshot
     changes = LedgerChanges.read(tonight.folder(tonight.commit.number) / LEDGER_FILE)
-    held = [
-        v
-        for v in changes.versions
-        if v.state == "held back" and v.commit == tonight.commit.number and not staged.afresh
-    ]
+    new = [v for v in changes.versions if v.commit == tonight.commit.number and v.number == v.arrival]
+    held = [version for version in new if version.state == "held back"]
     if not held:
         return
     head = SalesStore(project).snapshot(tonight.commit.number - 1)
@@ -98,14 +96,20 @@ def _set_state(project: Project, name: str, version: int | None, state: State, m
         named = _named(stored, name, version)
         chosen = [one for one in named if one.state != state]
         if state == "counts" and version is None:
-            # What was half-written or misdated, and has been followed by a sound version, stays out.
-            by_hand = [one for one in chosen if not one.reason or one is named[-1]]
-            chosen = named[-1:] if named[-1].state == "held back" else by_hand
+            # What was half-written or misdated stays out, unless nothing else can be meant.
+            by_hand, last = [one for one in chosen if not one.reason], [one for one in chosen if one is named[-1]]
+            chosen = last if named[-1].state == "held back" else by_hand or last
         if not chosen:
             return []
-        noted = {"reason": ""} if state == "counts" else {"withdrawn_in": head.commit.number + 1}
+        if state == "counts" and is_part(chosen[-1].name) and chosen[-1].state == "held back":
+            # Alone, it would take over its days from all the parts that have gone.
+            alike = ("held back", chosen[-1].reason, chosen[-1].removed)
+            chosen += [
+                one for one in stored.listed if (one.state, one.reason, one.removed) == alike and one not in chosen
+            ]
         readings = [reading for one in chosen for reading in stored.readings(one)]
-        ledger = stored.changed(readings, state=state, **noted)
+        ledger = stored.changed(readings, state=state, **({"reason": ""} if state == "counts" else {}))
+        ledger = ledger.changed([one for one in readings if one.state == "counts"], withdrawn_in=head.commit.number + 1)
         with scratch_folder(project.store / "drafts") as folder:
             ledger.since(stored).write(folder / "commit" / LEDGER_FILE)
             draft = with_sales(next_draft(head, folder / "commit"), ledger, ledger.pieces(head.commit.rules), mapper)

@@ -105,6 +105,7 @@ def _version(draft: Snapshot, arrival: Arrival, read: Read, earlier: Sequence[Ve
         "stored": days,
         "base": None,
         "rows": read.rows,
+        "excluded": read.excluded,
         "units": read.units,
         "last_sale": read.last_sale,
         "columns": tuple(sorted(read.columns)),
@@ -122,9 +123,8 @@ def _version(draft: Snapshot, arrival: Arrival, read: Read, earlier: Sequence[Ve
 def _as_query(version: Version, earlier: Sequence[Version]) -> Version | None:
     """It takes over every day from its first. None if it says nothing new."""
     digest = digest_of(version.shape, version.stored)
-    if version.span is None or digest in {
-        old.digest for old in earlier if old is earlier[-1] or old.state == "withdrawn"
-    }:
+    known = {old.digest for old in earlier if old is earlier[-1] or old.state == "withdrawn"}
+    if version.span is None or digest in known:
         return None
     last = max(old.span[1] for old in (*earlier, version) if old.span)
     return version.model_copy(update={"digest": digest, "covers": ((version.span[0], last),)})

@@ -1,6 +1,5 @@
 """The sales store: a log of deliveries, commits that say which of them count, and the sales that follow."""
 
-from bisect import bisect_left
 from datetime import date
 
 import pandas as pd
@@ -8,6 +7,7 @@ import pandas as pd
 from deepglo.tasks.project import Project
 from deepglo.tasks.store.cache import CACHE_FOLDER
 from deepglo.tasks.store.commit import COMMIT_FILE, Commit, Snapshot, commit_folder, commit_numbers
+from deepglo.tasks.store.grid import day_of
 from deepglo.tasks.store.history import StoredHistory
 from deepglo.tasks.store.ledger import Ledger, Version
 from deepglo.tasks.store.migration import migrate
@@ -68,14 +68,14 @@ class SalesStore:
             return None
         head = self.snapshot()
         has_sales = head.commit.holds(head.commit.grid.step_of(as_of))
-        withdrawn = [version for version in Ledger.read(head).versions.values() if version.state == "withdrawn"]
-        spoilt = {number for version in withdrawn for number in range(version.commit, version.withdrawn_in)}
-        numbers = [number for number in range(1, head.commit.number + 1) if number not in spoilt]
+        versions = Ledger.read(head).versions.values()
+        spoilt = {number for v in versions if v.state == "withdrawn" for number in range(v.commit, v.withdrawn_in)}
+        # Days can go and come back, so commits are tried in turn, from the first that had anything near the date.
+        first = min((v.commit for v in versions if v.span and v.span[1] > day_of(as_of) - 7), default=1)
 
         def holds(number: int) -> bool:
             commit = self.snapshot(number).commit
             step, spans = commit.grid.step_of(as_of), commit.observed
             return commit.holds(step) if has_sales else bool(spans) and spans[0][0] <= step <= spans[-1][1]
 
-        position = bisect_left(numbers, True, key=holds)
-        return numbers[position] if position < len(numbers) else None
+        return next((n for n in range(first, head.commit.number + 1) if n not in spoilt and holds(n)), None)

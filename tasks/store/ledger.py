@@ -41,7 +41,7 @@ class Version(BaseModel, frozen=True):
     reason: str = ""
     """Why it was held back, or withdrawn unasked."""
     withdrawn_in: int = 0
-    """The commit that last withdrew it."""
+    """The commit that last withdrew it while it counted."""
 
     shape: str
     commit: int
@@ -53,6 +53,8 @@ class Version(BaseModel, frozen=True):
     """A digest of each day that is in its own files. It has the same rows as `base` on the others."""
     base: int | None = None
     rows: int = 0
+    excluded: int = 0
+    """The lines that `exclude` left out, besides its rows."""
     units: float = 0
     last_sale: int | None = None
     columns: tuple[str, ...] = ()
@@ -174,10 +176,8 @@ class Ledger:
         newest_part: dict[str, dict[int, int]] = {v.folder: {} for v in counted if v.removed}
         pieces = defaultdict(list)
         for version in sorted(counted, key=lambda version: version.order, reverse=True):
-            contents, rewritten = (
-                self.contents[version.number],
-                newest_part.get(version.folder) if newest_part else None,
-            )
+            contents = self.contents[version.number]
+            rewritten = newest_part.get(version.folder) if newest_part else None
             for day, content in contents.items() - seen[version.file]:
                 is_rewritten = version.removed and rewritten and rewritten.get(day, 0) >= version.removed
                 if day not in taken[version.file] and not is_rewritten:

@@ -98,6 +98,51 @@ def test_a_file_of_corrections_or_of_todays_sales_keeps_what_it_gave_when_it_mov
     assert chain.cells() == cells_of(*tables)
 
 
+@pytest.mark.parametrize(
+    "uploads",
+    [
+        [sales(3, units=1), sales(60)],
+        [sales(range(150, 180)), sales(range(60, 90))],
+    ],
+    ids=["an old day corrected, then today", "months out of order"],
+)
+def test_other_sales_under_the_same_name_are_not_taken_for_corrected_dates(tmp_path, uploads):
+    chain, history = Chain(tmp_path), sales(range(60))
+    for table in (history, *uploads):
+        chain.write("upload.csv", table).night(59)
+    assert chain.cells() == cells_of(history, *uploads)
+
+
+def test_correcting_a_swapped_day_and_month_takes_the_wrong_date_away(tmp_path):
+    chain, history, right = Chain(tmp_path), sales(range(39)), sales(39)
+    chain.write("history.csv", history).write("today.csv", right.assign(date="2024-09-02")).night(38)
+    assert chain.write("today.csv", pd.concat([right, sales(40)])).night().as_of == day(40)
+    assert chain.cells() == cells_of(sales(range(41)))
+
+
+def test_undoing_a_withdrawal_does_not_let_in_what_was_held_back(chain):
+    history = by_item(chain.sales(range(40)))
+    chain.write("export.csv", history).night()
+    chain.write("export.csv", history[:200]).night()
+    withdraw(chain.project, "sales/export.csv")
+    restore(chain.project, "sales/export.csv")
+    assert chain.cells() == cells_of(history)
+
+
+@pytest.mark.parametrize("event", ["withdrawn and restored", "held back and withdrawn"])
+def test_a_backfill_keeps_its_first_commit_if_nothing_wrong_counted_in_it(tmp_path, event):
+    chain = Chain(tmp_path).write("history.csv", sales(range(40)))
+    chain.night()
+    chain.write("40.csv", sales(40)).write("misdated.csv", sales(range(7), units=1)).night()
+    if event == "held back and withdrawn":
+        withdraw(chain.project, "sales/misdated.csv")
+    else:
+        withdraw(chain.project, "sales/40.csv")
+        chain.write("41.csv", sales(41)).night()
+        restore(chain.project, "sales/40.csv")
+    assert chain.store.first_commit_holding(day(40)) == 2
+
+
 def test_withdrawing_another_firms_file_leaves_no_trace(chain, tmp_path_factory, frequency):
     clean = Chain(tmp_path_factory.mktemp("clean"), frequency=frequency)
     theirs = chain.sales(range(-5, 30), "PQRST", "ab", level=200)
@@ -185,6 +230,48 @@ def test_a_folder_that_is_read_while_it_is_rewritten_waits_for_its_other_parts(t
     write_parts(chain, sales(range(21)), 1, partitioned=False, only=slice(2, None))
     assert chain.night(20).outcome == "pass"
     assert chain.cells() == cells_of(sales(range(21)))
+
+
+def test_a_held_back_folder_is_restored_whole(tmp_path):
+    chain, fewer = Chain(tmp_path, overlap="sum"), sales(range(20), skus="wx")
+    for run, table in enumerate([sales(range(20)), fewer]):
+        write_parts(chain, table, run, partitioned=False)
+        chain.night()
+    assert len(restore(chain.project, "sales/part-00000-1.parquet", 1)) == 3
+    assert chain.cells() == cells_of(fewer)
+
+
+def test_a_misdated_part_that_is_appended_to_a_folder_is_held_back(tmp_path):
+    chain = Chain(tmp_path).write("part-00000-0.parquet", sales(range(40)))
+    chain.night()
+    assert problem(chain.write("part-00000-1.parquet", sales(range(7), units=1)).night(), "held_back")
+    assert chain.cells() == cells_of(sales(range(40)))
+
+
+@pytest.mark.parametrize("is_rolled_back", [False, True])
+def test_parts_that_come_back_count_again(tmp_path, is_rolled_back):
+    chain, table = Chain(tmp_path, overlap="sum"), sales(range(5), units=5)
+    write_parts(chain, table, 0, partitioned=False)
+    chain.night()
+    (tmp_path / "sales").rename(tmp_path / "away")
+    (tmp_path / "sales").mkdir()
+    if is_rolled_back:
+        write_parts(chain, table.assign(units=6), 1, partitioned=False)
+    chain.night()
+    shutil.rmtree(tmp_path / "sales")
+    (tmp_path / "away").rename(tmp_path / "sales")
+    chain.night()
+    chain.write("part-00009-9.parquet", late := sales(3, "D")).night()
+    assert chain.cells() == cells_of(table, late)
+
+
+@pytest.mark.parametrize("name", ["240101_{}.csv", "202401_{}.parquet", "part_{}.csv", "day=1/store{}.csv"])
+def test_a_late_stores_file_does_not_replace_one_that_was_cleared_away(tmp_path, name):
+    chain = Chain(tmp_path).write(name.format(1), sales(0, "A"))
+    chain.night()
+    (tmp_path / "sales" / name.format(1)).unlink()
+    chain.write(name.format(2), sales(0, "B")).night()
+    assert chain.cells() == cells_of(sales(0, "AB"))
 
 
 @pytest.mark.parametrize("database", ["sqlite", "postgres"])
