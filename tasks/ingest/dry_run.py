@@ -21,7 +21,7 @@ from deepglo.tasks.store.migration import needs_migration
 from deepglo.tasks.store.overrides import read_overrides
 from deepglo.tasks.store.series import read_series
 from deepglo.tasks.validation import ValidationReport, validate
-from deepglo.tasks.validation.report import Outcome, Problem
+from deepglo.tasks.validation.report import HELD_BACK, Outcome, Problem
 from deepglo_core.data.history import Mapper
 from deepglo_core.data.tally import WHOLE_SOURCE
 from deepglo_core.errors import DataError
@@ -82,9 +82,11 @@ def dry_run(project: Project, mapper: Mapper, today: date | None = None) -> Unde
             problem = Problem(check="schema", level="refuse", found=str(error))
             return Understood(keys=project.settings.sales.keys, outcome="refuse", problems=(problem,))
         try:
-            return _understood(
-                staged, validate(project, replace(staged, problems=(*staged.problems, *set_aside)), mapper=mapper)
-            )
+            if not staged.files and any(problem.check == HELD_BACK for problem in set_aside):
+                # The source is not empty, and a run would go on with the stored sales.
+                return Understood(keys=project.settings.sales.keys, outcome="quarantine", problems=tuple(set_aside))
+            with_notes = replace(staged, problems=(*staged.problems, *set_aside))
+            return _understood(staged, validate(project, with_notes, mapper=mapper))
         finally:
             discard(staged)
 

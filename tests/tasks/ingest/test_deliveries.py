@@ -43,7 +43,8 @@ def test_a_half_written_export_is_held_back_and_waited_for(chain, written):
     assert f"erase {1 - written:.0%}" in problem(report, "held_back").message
     assert chain.states() == [("export.csv", "counts"), ("export.csv", "held back")]
     assert problem(chain.night(), "held_back").file == "sales/export.csv"
-    assert problem(dry_run(chain.project, in_turn, TODAY), "held_back")
+    checked = dry_run(chain.project, in_turn, TODAY)
+    assert (checked.outcome, checks(checked)) == ("quarantine", {"held_back"})
     assert chain.cells() == cells_of(history)
     assert chain.write("export.csv", whole).night(40).outcome == "pass"
     assert chain.cells() == cells_of(whole)
