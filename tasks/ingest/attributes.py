@@ -26,11 +26,8 @@ def with_attributes(draft: Snapshot, attributes: pd.DataFrame | None) -> Snapsho
     stored = draft.table(ATTRIBUTES)
     on = [key for key in draft.commit.rules.keys if attributes is not None and key in attributes]
     if attributes is not None and stored is not None and set(on) <= set(stored.columns):
-        dropped = (
-            stored[~among(stored, attributes, on)]
-            .drop_duplicates(on)
-            .reindex(columns=attributes.columns, fill_value="")
-        )
+        dropped = stored[~among(stored, attributes, on)].drop_duplicates(on)
+        dropped = dropped.reindex(columns=attributes.columns, fill_value="")
         if len(dropped):
             attributes = pd.concat([attributes, dropped.astype("str")]).sort_values(on, ignore_index=True)
     return draft.with_table(ATTRIBUTES, attributes)

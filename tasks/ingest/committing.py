@@ -101,24 +101,26 @@ def _set_state(project: Project, name: str, version: int | None, state: State, m
             chosen = last if named[-1].state == "held back" else by_hand or last
         if not chosen:
             return []
-        if state == "counts" and is_part(chosen[-1].name) and chosen[-1].state == "held back":
-            # Alone, it would take over its days from all the parts that have gone.
-            alike = ("held back", chosen[-1].reason, chosen[-1].removed)
-            chosen += [
-                one for one in stored.listed if (one.state, one.reason, one.removed) == alike and one not in chosen
-            ]
-        readings = [reading for one in chosen for reading in stored.readings(one)]
+        readings = [
+            reading for one in [*chosen, *_held_with(stored, chosen[-1], state)] for reading in stored.readings(one)
+        ]
         ledger = stored.changed(readings, state=state, **({"reason": ""} if state == "counts" else {}))
         ledger = ledger.changed([one for one in readings if one.state == "counts"], withdrawn_in=head.commit.number + 1)
         with scratch_folder(project.store / "drafts") as folder:
             ledger.since(stored).write(folder / "commit" / LEDGER_FILE)
             draft = with_sales(next_draft(head, folder / "commit"), ledger, ledger.pieces(head.commit.rules), mapper)
-            draft = draft.amended(
-                held_back=tuple(n for n in head.commit.held_back if ledger.versions[n].state == "held back")
-            )
+            waiting = tuple(n for n in head.commit.held_back if ledger.versions[n].state == "held back")
+            draft = draft.amended(held_back=waiting)
             fill_series(draft, mapper, head)
             if _append(project, replace(draft, commit=draft.commit.sealed(head.commit))):
                 return chosen
+
+
+def _held_with(ledger: Ledger, part: Version, state: State) -> list[Version]:
+    """A part is restored with the rest of its folder. Alone, it would take over its days from all that have gone."""
+    if state != "counts" or part.state != "held back" or not is_part(part.name):
+        return []
+    return [v for v in ledger.listed if (v.state, v.reason, v.removed) == (part.state, part.reason, part.removed)]
 
 
 def _named(ledger: Ledger, name: str, version: int | None) -> list[Version]:

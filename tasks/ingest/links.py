@@ -36,12 +36,8 @@ def take_in_links(project: Project, draft: Snapshot, series: pd.DataFrame) -> tu
         tables = [read_text_table(d, source, Wanted(d.name, _LINK_COLUMNS)).assign(file=d.name) for d in deliveries]
     except DataError as error:
         return draft, [Problem(check="links", level="quarantine", found=str(error), fix="The links stay as they were.")]
-    rows = (
-        pd.concat(tables)
-        .reset_index()
-        .reindex(columns=[ROW, "file", *_LINK_COLUMNS])
-        .astype(dict.fromkeys(_LINK_COLUMNS, "str"))
-    )
+    rows = pd.concat(tables).reset_index().reindex(columns=[ROW, "file", *_LINK_COLUMNS])
+    rows = rows.astype(dict.fromkeys(_LINK_COLUMNS, "str"))
     rows = rows[(rows[list(_LINK_COLUMNS)] != "").any(axis=1)].drop_duplicates(list(_LINK_COLUMNS), ignore_index=True)
     dates = read_stamps(pa.array(rows["from"].to_list(), pa.string()), DateStyle(source.date_order, source.date_format))
     rows = rows.assign(day=dates.days, kind=rows["kind"].str.lower())
@@ -66,9 +62,8 @@ def take_in_links(project: Project, draft: Snapshot, series: pd.DataFrame) -> tu
     )
     # A new id is like one other at most, as their histories would otherwise be added up.
     links = links[~(links[LIKE] & links.duplicated([KEY, NEW, LIKE], keep="last"))]
-    return draft.with_table(
-        LINKS, links.sort_values(list(links.columns), ignore_index=True) if len(links) else None
-    ), problems
+    links = links.sort_values(list(links.columns), ignore_index=True)
+    return draft.with_table(LINKS, links if len(links) else None), problems
 
 
 def _is_unusable(rows: pd.DataFrame, series: pd.DataFrame) -> pd.Series:

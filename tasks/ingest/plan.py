@@ -16,7 +16,7 @@ from deepglo.tasks.project import Project
 from deepglo.tasks.sources import Delivery, Kind, Rows, list_deliveries, read_plan
 from deepglo.tasks.sources.rows import DATE, PRICE_FACTOR, ROW, UNTIL
 from deepglo.tasks.sources.sales import LAST_DAY
-from deepglo.tasks.store.commit import Commit, PlanPart, Snapshot, read_table, write_table
+from deepglo.tasks.store.commit import Commit, PlanPart, Snapshot, as_table, read_table, write_table
 from deepglo.tasks.store.grid import FIRST, SERIES, days_of, series_ids
 from deepglo.tasks.store.partition import read_plan_part
 from deepglo.tasks.store.rows import DELIVERY, TEXT, to_table, with_blanks
@@ -82,13 +82,10 @@ class PlanIntake:
             if version.digest == digest:
                 remove(self.draft.path(f"plan/{number}", commit.number).with_suffix(""))
             else:
-                parts = (
-                    _end_before({delivery.name}, min([ahead, *(part.span[0] for part in version.parts)]), parts)
-                    + version.parts
-                )
-        return self.draft.amended(
-            plans=_fold_ended(self.draft, parts, ahead), plan_stamps=stamps, plan_digests=digests
-        ), problems
+                start = min([ahead, *(part.span[0] for part in version.parts)])
+                parts = _end_before({delivery.name}, start, parts) + version.parts
+        plans = _fold_ended(self.draft, parts, ahead)
+        return self.draft.amended(plans=plans, plan_stamps=stamps, plan_digests=digests), problems
 
     def _read(self, delivery: Delivery, folder: str) -> _Version:
         commit, version, digest = self.draft.commit, _Version(), hashlib.sha256()
@@ -125,7 +122,7 @@ class PlanIntake:
         scopes = tuple(column for column in table.columns if column not in (ROW, SERIES, FROM, TO, *columns))
         mentions = plan_mentions(table.assign(**{COUNT: 1}), self._established, scopes, commit.rules.roles, _TOTALS)
         if len(mentions):
-            write_table(self.draft.path(f"{name}-mentions"), pa.Table.from_pandas(mentions, preserve_index=False))
+            write_table(self.draft.path(f"{name}-mentions"), as_table(mentions))
         table = table.drop(columns=ROW)
         types = {
             c: TEXT if isinstance(t, pd.CategoricalDtype) else pa.from_numpy_dtype(t) for c, t in table.dtypes.items()
@@ -186,13 +183,10 @@ def plan_table(rows: Rows, commit: Commit) -> tuple[pd.DataFrame, tuple[str, ...
     if grid.days > 1:
         # A row that is not written in labels closes or delists only the weeks that it covers whole.
         stops = (table[[column for column in (roles.open, roles.listed) if column in table]] == 0).any(axis=1)
-        stops &= ((first - grid.origin) % grid.days != 0) | ((last - grid.origin) % grid.days != 0) & (
-            last < LAST_DAY.astype(int)
-        )
-        table.loc[stops, FROM], table.loc[stops, TO] = (
-            grid.holding(first - 1)[stops] + 1,
-            grid.holding(last + 1)[stops] - 1,
-        )
+        ends_mid_week = ((last - grid.origin) % grid.days != 0) & (last < LAST_DAY.astype(int))
+        stops &= ((first - grid.origin) % grid.days != 0) | ends_mid_week
+        table.loc[stops, FROM] = grid.holding(first - 1)[stops] + 1
+        table.loc[stops, TO] = grid.holding(last + 1)[stops] - 1
         table = table[table[FROM] <= table[TO]]
     return table, columns
 

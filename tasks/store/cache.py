@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import json
-import time
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial, reduce
 from pathlib import Path
@@ -17,8 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from deepglo.tasks.disk.atomic import remove
-from deepglo.tasks.store.commit import Block, DamagedTable, Snapshot, parquet_options, read_table
+from deepglo.tasks.store.commit import Block, DamagedTable, Snapshot, as_table, parquet_options, read_table
 from deepglo.tasks.store.derive import Source, claims_of, derive, speaking
 from deepglo.tasks.store.grid import BLOCK, FIRST, SERIES, partition_of
 from deepglo.tasks.store.ledger import Ledger, Piece
@@ -29,7 +27,6 @@ from deepglo_core.data.tally import WHOLE_SOURCE, Tally, add_tallies, count_cell
 CACHE_FOLDER = "sales-1"
 """Renamed whenever other code would make other files from the same log."""
 SHARD_PARTITIONS = 8
-KEPT_SECONDS = 3600
 _UNIT, _STEP = "__unit", "__step"
 
 
@@ -53,14 +50,6 @@ def read_cached(
     return read_table(path, where, columns)
 
 
-def evict(cache: Path, wanted: Collection[str]) -> None:
-    """Remove what the newest commit does not need, unless another run may just have made it."""
-    for path in cache.glob("*"):
-        with suppress(OSError):
-            if path.name not in wanted and time.time() - path.stat().st_mtime > KEPT_SECONDS:
-                remove(path)
-
-
 def fill(
     snapshot: Snapshot,
     mapper: Mapper = in_turn,
@@ -79,14 +68,11 @@ def fill(
     pieces, claims = pieces or ledger.pieces(commit.rules), []
     for blocks in groups.values():
         steps = {step for block in blocks for step in range(block.start, block.stop)}
-        claims.append(
-            claims_of({d: given for d, given in pieces.items() if commit.grid.holding(d) in steps}, ledger.versions)
-        )
+        own = {day: given for day, given in pieces.items() if commit.grid.holding(day) in steps}
+        claims.append(claims_of(own, ledger.versions))
     sources = mapper(partial(speaking, snapshot), claims)
     shards = max(commit.partitions // SHARD_PARTITIONS, 1)
-    work = [
-        (blocks, own, shard) for blocks, own in zip(groups.values(), sources, strict=True) for shard in range(shards)
-    ]
+    work = [(*group, shard) for group in zip(groups.values(), sources, strict=True) for shard in range(shards)]
     counted = mapper(partial(_fill_shard, snapshot, shards), work)
     for at, blocks in enumerate(groups.values()):
         # The whole source's tally comes last, and shows that the block is complete.
@@ -100,7 +86,7 @@ def _fill_shard(snapshot: Snapshot, shards: int, work: tuple[list[Block], list[S
     (blocks, sources, shard), commit = work, snapshot.commit
     series, cells, measures = derive(commit, sources, blocks[0].start, blocks[-1].stop, shard, shards)
     series = series.astype(dict.fromkeys(commit.rules.keys, "str"))
-    keys = pa.Table.from_pandas(series, preserve_index=False).replace_schema_metadata()
+    keys = as_table(series)
     partitions, each = partition_of(series[SERIES].to_numpy(), commit.partitions), commit.partitions // shards
     for block in blocks:
         given = cells.values[DEMAND][:, block.start - cells.start : block.stop - cells.start] != GAP

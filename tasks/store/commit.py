@@ -203,8 +203,12 @@ class Snapshot:
         digest = digest_of(list(rows.columns), hashlib.sha256(hashes.tobytes()).hexdigest())
         if name in self.commit.tables and self.commit.tables[name].digest == digest:
             return self
-        write_table(self.path(name), pa.Table.from_pandas(rows, preserve_index=False), PARTITION_SERIES)
+        write_table(self.path(name), as_table(rows), PARTITION_SERIES)
         return self.amended(tables=tables | {name: Table(commit=self.commit.number, digest=digest)})
+
+
+def as_table(rows: pd.DataFrame) -> pa.Table:
+    return pa.Table.from_pandas(rows, preserve_index=False).replace_schema_metadata()
 
 
 def write_table(path: Path, rows: pa.Table, row_group: int | None = None) -> None:

@@ -5,7 +5,7 @@
 3. Where several files give a cell, the one that arrived last stands, or they are added up.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -55,15 +55,8 @@ def recipes(commit: Commit, pieces: Mapping[int, list[Piece]]) -> dict[int, list
         files: dict[int, int] = {}
         ranks = {order: rank for rank, order in enumerate(sorted({piece.version.order for _, piece in given}))}
         for day, (version, _, digest) in given:
-            covering = version.file in files and commit.covering
-            yield (
-                day,
-                digest,
-                ranks[version.order],
-                files.setdefault(version.file, len(files)),
-                version.outdated,
-                covering,
-            )
+            covering, rank = version.file in files and commit.covering, ranks[version.order]
+            yield day, digest, rank, files.setdefault(version.file, len(files)), version.outdated, covering
 
     return {step: list(recipe(given)) for step, given in steps.items()}
 
@@ -96,10 +89,7 @@ def claims_of(pieces: Mapping[int, list[Piece]], versions: Mapping[int, Version]
 
 def speaking(snapshot: Snapshot, claims: Sequence[Claim]) -> list[Source]:
     """The rule's first step, which needs all series. Only the days that two versions of a file have are read."""
-    versions: dict[tuple[int, int], int] = defaultdict(int)
-    for claim in claims:
-        for day in claim.days:
-            versions[claim.version.file, day] += 1
+    versions = Counter((claim.version.file, day) for claim in claims for day in claim.days)
     ranks = {order: rank for rank, order in enumerate(sorted({claim.version.order for claim in claims}))}
     spoken: dict[int, Ints] = defaultdict(lambda: np.empty(0, np.int64))
     sources = []

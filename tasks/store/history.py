@@ -149,11 +149,9 @@ class StoredHistory:
         """SERIES, FIRST, the keys and the attributes of the series that are forecast, in no order."""
         series, _ = self._with_history(partition, columns)
         new = self._announced(partition, series)
-        return (
-            series
-            if new is None
-            else pd.concat([series, new.assign(**{FIRST: NEVER})[series.columns]], ignore_index=True)
-        )
+        if new is None:
+            return series
+        return pd.concat([series, new.assign(**{FIRST: NEVER})[series.columns]], ignore_index=True)
 
     def delivered(self, partition: int) -> Delivered:
         series, heirs = self._with_history(partition)

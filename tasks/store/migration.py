@@ -39,19 +39,7 @@ from deepglo_core.errors import DeepGLOError
 
 READY, KEPT = "commits-migrated", "commits-0.1.0"
 _SHOWN, _SETTLED, _ROWS_AT_ONCE = "__shown", -1, 2_000_000
-_UNCHANGED = (
-    "number",
-    "identity",
-    "contents",
-    "reading",
-    "kinds",
-    "delivered",
-    "partitions",
-    "places",
-    "observed",
-    "plans",
-    "accepted",
-)
+_UNCHANGED = ["number", "identity", "contents", "reading", "kinds", "delivered", "partitions", "places", "observed"]
 
 
 def needs_migration(root: Path) -> bool:
@@ -99,7 +87,7 @@ class _Migration:
         path = commit_folder(self.root, number) / COMMIT_FILE
         try:
             old = json.loads(path.read_bytes())
-            fields = {name: old[name] for name in _UNCHANGED}
+            fields = {name: old[name] for name in (*_UNCHANGED, "plans", "accepted")}
         except (FileNotFoundError, ValueError, KeyError) as error:
             raise DeepGLOError(
                 f"{path} is missing or damaged, so the sales store cannot be upgraded. Restore it from a backup."
@@ -158,16 +146,12 @@ class _Migration:
 
         written: dict[int, log.Written] = defaultdict(log.Written)
         totals, has = [], {first + id_: set(commit.delivered) for id_ in entries}
-        schema, keys = (
-            row_schema(commit.rules.keys, commit.text),
-            series.set_index(SERIES)[list(commit.rules.keys)].astype("category"),
-        )
+        schema = row_schema(commit.rules.keys, commit.text)
+        keys = series.set_index(SERIES)[list(commit.rules.keys)].astype("category")
         each = max(_ROWS_AT_ONCE * commit.partitions // (len(series) * BLOCK), 1)
         for block, days in touched.items():
             for start in range(0, commit.partitions, each):
-                tables = [
-                    f"sales/{block}-{partition}" for partition in range(start, min(start + each, commit.partitions))
-                ]
+                tables = [f"sales/{block}-{partition}" for partition in range(commit.partitions)[start : start + each]]
                 rows = self._rows(commit, tables, days, orders)
                 if len(rows):
                     own = keys.take(keys.index.get_indexer(pd.Index(rows[SERIES]))).set_axis(rows.index)

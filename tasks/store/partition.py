@@ -35,10 +35,8 @@ class Partition:
         cells = read_cells(self.snapshot, self.number, ids, start, stop, [DEMAND, *columns])
         donor_ids = pd.Index(self.heirs[DONOR].unique())
         donors = Cells.empty(len(donor_ids), start, stop, {column: column in cells.names for column in cells.values})
-        donors.names, stored = (
-            cells.names,
-            [DEMAND, *(column for column in columns if column in self.snapshot.commit.text)],
-        )
+        donors.names = cells.names
+        stored = [DEMAND, *(column for column in columns if column in self.snapshot.commit.text)]
         for block in blocks_between(self.snapshot, start, stop):
             lay_out(read_donors(self.snapshot, self.donors_key, block, self.number, stored), block, donors, donor_ids)
         for _, heirs in self.heirs.groupby(self.heirs.groupby(SERIES).cumcount()):

@@ -1,6 +1,8 @@
 """The series of a commit, and who inherits whose history. Both follow from the cells, so both are cached."""
 
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -9,19 +11,20 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from deepglo.tasks.store.cache import evict, lay_out, read_block, read_cached, write_cached, write_cells
-from deepglo.tasks.store.commit import ATTRIBUTES, LINKS, MIGRATED_SERIES, Block, Snapshot, digest_of
+from deepglo.tasks.disk.atomic import remove
+from deepglo.tasks.store.cache import lay_out, read_block, read_cached, write_cached, write_cells
+from deepglo.tasks.store.commit import ATTRIBUTES, LINKS, MIGRATED_SERIES, Block, Snapshot, as_table, digest_of
 from deepglo.tasks.store.grid import FIRST, PARTITION_SERIES, SERIES, partition_of, series_ids
 from deepglo_core.data.cells import DEMAND, NEVER, Cells
 from deepglo_core.data.history import Mapper, in_turn
 from deepglo_core.data.links import DONOR, find_heirs, with_lending_ends
 
+KEPT_SECONDS = 3600
+
 
 def _path(snapshot: Snapshot, name: str, *tables: str) -> Path:
-    commit = snapshot.commit
-    digests = [
-        commit.tables[table].digest for table in (ATTRIBUTES, MIGRATED_SERIES, *tables) if table in commit.tables
-    ]
+    commit, tables = snapshot.commit, (ATTRIBUTES, MIGRATED_SERIES, *tables)
+    digests = [commit.tables[table].digest for table in tables if table in commit.tables]
     return snapshot.cache / f"{name}-{digest_of([block.key for block in commit.blocks], digests)}.parquet"
 
 
@@ -42,12 +45,8 @@ def fill_series(snapshot: Snapshot, mapper: Mapper = in_turn, before: Snapshot |
     else:
         series.insert(0, SERIES, series_ids(series, keys))
     series = series.sort_values(SERIES, ignore_index=True)
-    write_cached(_path(snapshot, "series"), _as_table(series), PARTITION_SERIES)
+    write_cached(_path(snapshot, "series"), as_table(series), PARTITION_SERIES)
     return series
-
-
-def _as_table(rows: pd.DataFrame) -> pa.Table:
-    return pa.Table.from_pandas(rows, preserve_index=False).replace_schema_metadata()
 
 
 def _with_attributes(snapshot: Snapshot, series: pd.DataFrame) -> pd.DataFrame:
@@ -109,10 +108,8 @@ def _fill_links(snapshot: Snapshot) -> None:
     own = _with_attributes(snapshot, heirs[keys])
     for attribute in own.columns.difference(keys):
         heirs[attribute] = own[attribute].mask(own[attribute] == "", donors[attribute])
-    write_cached(_path(snapshot, "links", LINKS), _as_table(links))
-    write_cached(
-        _path(snapshot, "heirs", LINKS), _as_table(heirs.sort_values([SERIES, FIRST, DONOR])), PARTITION_SERIES
-    )
+    write_cached(_path(snapshot, "links", LINKS), as_table(links))
+    write_cached(_path(snapshot, "heirs", LINKS), as_table(heirs.sort_values([SERIES, FIRST, DONOR])), PARTITION_SERIES)
 
 
 def donors_key(snapshot: Snapshot) -> str:
@@ -153,8 +150,11 @@ def fill_links(snapshot: Snapshot, mapper: Mapper) -> None:
 
 
 def evict_all_but(snapshot: Snapshot) -> None:
+    """Remove from the cache what the newest commit does not need, unless another run may just have made it."""
     endings = ["", f"-{donors_key(snapshot)}"] if LINKS in snapshot.commit.tables else [""]
-    files = [_path(snapshot, "series"), _path(snapshot, "links", LINKS), _path(snapshot, "heirs", LINKS)]
-    evict(
-        snapshot.cache, {file.name for file in files} | {b.key + end for b in snapshot.commit.blocks for end in endings}
-    )
+    wanted = {snapshot.cache / f"{block.key}{ending}" for block in snapshot.commit.blocks for ending in endings}
+    wanted |= {_path(snapshot, "series"), _path(snapshot, "links", LINKS), _path(snapshot, "heirs", LINKS)}
+    for path in set(snapshot.cache.glob("*")) - wanted:
+        with suppress(OSError):
+            if time.time() - path.stat().st_mtime > KEPT_SECONDS:
+                remove(path)
