@@ -262,7 +262,7 @@ def test_parts_that_come_back_count_again(tmp_path, is_rolled_back):
     shutil.rmtree(tmp_path / "sales")
     (tmp_path / "away").rename(tmp_path / "sales")
     chain.night()
-    chain.write("part-00009-9.parquet", late := sales(3, "D")).night()
+    chain.write("part-00009-9.parquet", late := sales(4, "D", units=5)).night()
     assert chain.cells() == cells_of(table, late)
 
 
