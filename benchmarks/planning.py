@@ -5,29 +5,19 @@ python benchmarks/planning.py DATA_FOLDER
 The folders are those of accuracy.py. Finished parts are kept in `--results`: delete it to measure afresh.
 """
 
-import argparse
 from functools import partial
-from pathlib import Path
 
 import planning_new_items as new_items
 import planning_stockouts as stockouts
 import planning_sums as sums
-import torch
-from harness import RESULTS, Task, kept
+from harness import kept, options_for
 from results_doc import DOCS, rewrite
 
 PARTS = ("sums", "simulator", "freshretail", "new-items")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--bench", type=Path, help="by default, `bench` beside the data folder")
-    parser.add_argument("--results", type=Path, default=RESULTS / "planning")
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    options = parser.parse_args()
-    torch.set_num_threads(1)
-    task = partial(Task, data=options.data.resolve(), bench=options.bench or options.data.resolve().parent / "bench")
+    options, task = options_for(__doc__, "planning", PARTS)
     once, show = partial(kept, options.results), partial(rewrite, DOCS / "planning.md")
     if "sums" in options.parts:
         rows = [row for name in sums.TASKS for row in once(f"sums-{name}", partial(sums.measure, task(name)))]

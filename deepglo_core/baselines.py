@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from statistics import NormalDist
 from typing import Protocol, Self
 
 import numpy as np
+import pandas as pd
 
 from deepglo_core.data.forecast import Forecast
 from deepglo_core.data.history import History
 from deepglo_core.data.panel import Panel
 from deepglo_core.data.spread import Spread
+from deepglo_core.evaluation.actuals import steps_in
 from deepglo_core.forecaster import Diagnostics, Forecaster, Runtime, Stored, require_horizon
 from deepglo_core.parts.calendar import season_length
 from deepglo_core.parts.rolling import add_up
 from deepglo_core.parts.sibling_levels import SiblingLevels
 
 SEASONS_READ = 8
+AVERAGED_DAYS, YEAR_DAYS = 56, 364
 BORROWED_ERROR = 0.5
 """The standard deviation given to a level that is borrowed from other series, as a share of it."""
 
@@ -45,7 +48,12 @@ class SeasonalNaive:
 
     @classmethod
     def fit(cls, history: History, horizon: int) -> SeasonalNaive:
-        return cls(horizon, season_length(history.step))
+        return cls.for_step(horizon, history.step)
+
+    @classmethod
+    def for_step(cls, horizon: int, step: pd.Timedelta) -> SeasonalNaive:
+        """Weekly sales repeat their last week, as daily sales do."""
+        return cls(horizon, 1 if step == pd.Timedelta(weeks=1) else season_length(step))
 
     @property
     def name(self) -> str:
@@ -67,14 +75,8 @@ class SeasonalNaive:
         return SiblingLevels.of(panel.series, _observed_mean(self._newest_first(panel))[:, 0])
 
     def _newest_first(self, panel: Panel) -> np.ndarray:
-        """(series, seasons, season): recent demand, and NaN where sales say nothing of it."""
-        recent = np.where(panel.can_sell[:, : panel.history], panel.demand, np.nan)[:, -self.days_back :]
-        if panel.stockout is not None:
-            out = panel.stockout[:, -self.days_back :] >= 1
-            has_better = (np.isfinite(recent) & ~out).any(1, keepdims=True)
-            recent[out & (has_better | ~(recent > 0).any(1, keepdims=True))] = np.nan
-        padded = np.pad(recent.astype(float), [(0, 0), (self.days_back - recent.shape[1], 0)], constant_values=np.nan)
-        return padded.reshape(len(panel), SEASONS_READ, self.season)[:, ::-1]
+        """(series, seasons, season)"""
+        return _recent_demand(panel, self.days_back).reshape(len(panel), SEASONS_READ, self.season)[:, ::-1]
 
     def predict(self, panel: Panel, horizon: int, levels: Sequence[float], device: str = "cpu") -> Forecast:
         require_horizon(self, horizon)
@@ -103,7 +105,94 @@ class SeasonalNaive:
         return cls(**stored.values)
 
 
-BASELINES: dict[str, type[Baseline]] = {"seasonal_naive": SeasonalNaive}
+@dataclass(frozen=True)
+class MovingAverage:
+    """The mean of the last eight weeks' selling days, for every day ahead. It has no range."""
+
+    horizon: int
+    window: int
+
+    @classmethod
+    def fit(cls, history: History, horizon: int) -> Self:
+        return cls(horizon, steps_in(AVERAGED_DAYS, history.step))
+
+    @property
+    def name(self) -> str:
+        return "moving_average"
+
+    @property
+    def days_back(self) -> int:
+        return self.window
+
+    @property
+    def days_ahead(self) -> int:
+        return self.horizon
+
+    def roll(self, history: History, runtime: Runtime) -> Self:
+        return self
+
+    def means(self, panel: Panel, horizon: int) -> np.ndarray:
+        """(series, horizon). NaN where it has nothing of its own, and the average stands in."""
+        return self._average(panel).repeat(horizon, 1)
+
+    def _average(self, panel: Panel) -> np.ndarray:
+        return _observed_mean(_recent_demand(panel, self.window)[:, None])
+
+    def predict(self, panel: Panel, horizon: int, levels: Sequence[float], device: str = "cpu") -> Forecast:
+        require_horizon(self, horizon)
+        own = self.means(panel, horizon)
+        mean = np.where(np.isnan(own), self._average(panel), own)
+        method = np.where(np.isnan(own).all(1), "moving_average", self.name)
+        return Forecast.of(panel, levels, mean, mean[..., None].repeat(len(levels), 2), method)
+
+    def diagnostics(self) -> Diagnostics:
+        return Diagnostics(curves={})
+
+    def stored(self) -> Stored:
+        return Stored(asdict(self), {})
+
+    @classmethod
+    def restore(cls, stored: Stored) -> Self:
+        return cls(**stored.values)
+
+
+@dataclass(frozen=True)
+class LastYear(MovingAverage):
+    """The sales of 52 weeks before, which fall on the same weekday."""
+
+    year: int = YEAR_DAYS
+
+    @classmethod
+    def fit(cls, history: History, horizon: int) -> Self:
+        return replace(super().fit(history, horizon), year=steps_in(YEAR_DAYS, history.step))
+
+    @property
+    def name(self) -> str:
+        return "last_year"
+
+    @property
+    def days_back(self) -> int:
+        return self.year
+
+    def means(self, panel: Panel, horizon: int) -> np.ndarray:
+        return _recent_demand(panel, self.year)[:, np.arange(horizon) % self.year]
+
+
+BASELINES: dict[str, type[Baseline]] = {
+    "moving_average": MovingAverage,
+    "last_year": LastYear,
+    "seasonal_naive": SeasonalNaive,
+}
+
+
+def _recent_demand(panel: Panel, days: int) -> np.ndarray:
+    """(series, days) through `as_of`, and NaN where sales say nothing of demand."""
+    recent = np.where(panel.can_sell[:, : panel.history][:, -days:], panel.demand[:, -days:], np.nan)
+    if panel.stockout is not None:
+        out = panel.stockout[:, -days:] >= 1
+        has_better = (np.isfinite(recent) & ~out).any(1, keepdims=True)
+        recent[out & (has_better | ~(recent > 0).any(1, keepdims=True))] = np.nan
+    return np.pad(recent.astype(float), [(0, 0), (days - recent.shape[1], 0)], constant_values=np.nan)
 
 
 def _observed_mean(values: np.ndarray) -> np.ndarray:

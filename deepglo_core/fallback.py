@@ -1,14 +1,16 @@
 """One odd series never stops the others: a forecast that cannot be right gives way to seasonal naive."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from deepglo_core.baselines import SeasonalNaive
+from deepglo_core.baselines import MovingAverage, SeasonalNaive
 from deepglo_core.data.forecast import FALLBACK, Forecast
 from deepglo_core.data.panel import Flags, Floats, Panel
 from deepglo_core.errors import ModelError
-from deepglo_core.parts.calendar import DAY, season_length
+from deepglo_core.forecaster import Forecaster
+from deepglo_core.parts.calendar import DAY
 
 ABSURD_MEAN, ABSURD_QUANTILE = 50, 500
 """Times the series' own best day."""
@@ -19,13 +21,20 @@ EVENT_DRIFT = 5
 """The weeks by which last year's Easter may lie from this year's."""
 
 
+def model_forecast(rolled: Forecaster, panel: Panel, horizon: int, levels: Sequence[float], device: str) -> Forecast:
+    """With fallbacks, except that a planner's rule of thumb is left as it is. The panel may hold more than it reads."""
+    seen = panel.take(days=slice(max(panel.history - rolled.days_back, 0), panel.history + rolled.days_ahead))
+    forecast = rolled.predict(seen, horizon, levels, device)
+    return forecast if isinstance(rolled, MovingAverage) else with_fallbacks(forecast, panel)
+
+
 def with_fallbacks(forecast: Forecast, panel: Panel) -> Forecast:
     """Replace each unsound series' whole forecast, and label it. No series has a say in another's."""
     rows = np.flatnonzero(_impossible(forecast) | absurd(forecast, panel) | _unexplained(forecast, panel))
     if not len(rows):
         return forecast
     horizon = len(forecast.dates)
-    naive = SeasonalNaive(horizon, season_length(panel.step)).predict(panel.take(rows), horizon, forecast.levels)
+    naive = SeasonalNaive.for_step(horizon, panel.step).predict(panel.take(rows), horizon, forecast.levels)
     mean, quantiles = forecast.mean.copy(), forecast.quantiles.copy()
     mean[rows], quantiles[rows] = naive.mean, naive.quantiles
     methods = np.where(np.isin(np.arange(len(panel)), rows), FALLBACK, forecast.method)

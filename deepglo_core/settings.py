@@ -7,7 +7,6 @@ from pydantic import BaseModel, NonNegativeInt, PositiveFloat, PositiveInt, mode
 from deepglo_core.retail.config import FEATURES, RetailConfig
 
 DEFAULT_QUANTILES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
-DEFAULT_MODELS = ("deepglo", "local", "global", "seasonal_naive")
 PAPER_MODELS = ("paper", "paper_local", "paper_global", "paper_plain_init", "dln", "trmf")
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from deepglo.deployments.terminal import console
-from deepglo.tasks.forecasts.published import DAILY_FILE, REPORT_FILE, Published
+from deepglo.tasks.forecasts.published import ORDERS_FILE, REPORT_FILE, Published
 from deepglo.tasks.models.registry import GATE_FOLDER, Registry
 from deepglo.tasks.project import Project
 from deepglo.tasks.reports.wording import counted
@@ -33,12 +33,15 @@ def print_night(project: Project, night: Night) -> None:
     if night.publication.new:
         console.print(
             f"Published the forecast from {manifest.as_of}: {summary.series:,} series over "
-            f"{counted(summary.horizon, 'day')}, by model {manifest.model_id}."
+            f"{summary.frequency.counted(summary.horizon)}, by model {manifest.model_id}."
         )
     else:
         console.print(f"The forecast from {manifest.as_of} is already published, and nothing has changed since.")
     folder = Published(project).link(manifest.as_of)
-    console.print(f"  {_short(folder / DAILY_FILE)}\n  {_short(folder / REPORT_FILE)}")
+    if summary.orders:
+        console.print(summary.orders.sentence)
+    for file in (summary.frequency.table, *([ORDERS_FILE] if summary.orders else []), REPORT_FILE):
+        console.print(f"  {_short(folder / file)}")
 
 
 def print_training(project: Project, training: Training) -> None:

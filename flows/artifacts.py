@@ -23,15 +23,17 @@ def show_validation(report: ValidationReport) -> None:
 
 def show_forecast(manifest: Manifest, model: ModelCard) -> None:
     summary = manifest.summary
+    horizon = summary.frequency.counted(summary.horizon)
     _show(
         "forecast",
         f"Forecast from {manifest.as_of}",
         text(
-            f"{summary.series:,} series total {units(summary.total)} over {counted(summary.horizon, 'day')}, by model "
+            f"{summary.series:,} series total {units(summary.total)} over {horizon}, by model "
             f"{manifest.model_id} on commit {manifest.commit}."
         ),
+        text(summary.orders.sentence) if summary.orders else "",
         *(f"> {text(notice)}" for notice in notices(summary, model)),
-        picture("Total sales on recent days and then the total forecast", sketch_totals(summary)),
+        picture("Total sales so far and then the total forecast", sketch_totals(summary)),
         table(["Method", "Series"], [(method, f"{count:,}") for method, count in summary.methods.items()]),
     )
 
@@ -42,6 +44,7 @@ def show_accuracy(accuracy: LiveAccuracy) -> None:
         f"Live accuracy through {accuracy.as_of}",
         f"> {text(accuracy.drift)}" if accuracy.drift else "",
         table(*accuracy.table()) if accuracy.scores else "No earlier night's forecast can be scored yet.",
+        table(*accuracy.rival_table()) if accuracy.scores and accuracy.rival_table()[1] else "",
         text(accuracy.movement_sentence() or ""),
         table(*accuracy.override_table()) if accuracy.overrides else "",
     )

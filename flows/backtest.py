@@ -14,15 +14,17 @@ from deepglo.flows.intake import Intake, take_in
 from deepglo.flows.stages import progress_artifact, qualified, stage
 from deepglo.tasks.backtest import entries, output
 from deepglo.tasks.backtest.entries import FACTORS_OF, Entry, Trained
-from deepglo.tasks.backtest.options import DEFAULT_OUT, DEFAULT_WINDOWS, model_names
+from deepglo.tasks.backtest.options import DEFAULT_OUT, DEFAULT_WINDOWS, INCUMBENT, model_names, require_order_terms
+from deepglo.tasks.backtest.order_results import OrdersResult
+from deepglo.tasks.backtest.orders import replay_orders
 from deepglo.tasks.backtest.report import exhibits_markdown, summary_markdown, write_report
 from deepglo.tasks.backtest.results import METRICS_FILE, REPORT_FILE, Results
 from deepglo.tasks.backtest.scoring import score_entries
-from deepglo.tasks.backtest.windows import Window, back_to_back, by_training
+from deepglo.tasks.backtest.windows import Window, back_to_back, by_training, has_last_year
 from deepglo.tasks.compute import open_runtime
 from deepglo.tasks.disk.scratch import scratch_folder
 from deepglo.tasks.project import Project
-from deepglo_core.errors import ModelError
+from deepglo_core.errors import DataError, ModelError
 from deepglo_core.forecaster import Runtime
 
 
@@ -49,6 +51,7 @@ def backtest(
     windows: PositiveInt = DEFAULT_WINDOWS,
     models: list[str] | None = None,
     retrain_every: PositiveInt | None = None,
+    orders: bool = False,
 ) -> Results:
     """Score models on back-to-back windows of one horizon, ending on the last day of sales.
 
@@ -56,19 +59,31 @@ def backtest(
         project: The folder that holds deepglo.toml.
         out: Where the forecasts, metrics.json and report.html go. A relative path starts at the project.
         windows: How many windows to forecast.
-        models: By default deepglo, local, global and seasonal_naive. The report is about the first.
+        models: By default deepglo, the baselines and any incumbent. The report is about the first.
         retrain_every: Train again after this many windows. By default, train once before the first.
+        orders: Also replay ordering through the windows, on the terms of [orders].
     """
-    opened, names = Project.open(project), model_names(models)
-    target = opened.root / out
+    opened = Project.open(project)
+    names, target = model_names(models, opened.settings), opened.root / out
+    if orders:
+        require_order_terms(opened.settings)
     output.check_output(opened, target, names)
     with open_runtime(opened) as runtime, scratch_folder(opened.backtests) as work:
         job = Job(opened, take_in(opened, runtime, None), runtime, work)
-        periods = back_to_back(job.intake.history(opened), windows, opened.settings.forecast.horizon, retrain_every)
-        forecasts, failures = _run_models(job, names, periods)
+        history = job.intake.history(opened)
+        periods = back_to_back(history, windows, opened.settings.forecast.horizon, retrain_every)
+        if models is None and not has_last_year(history):
+            names = tuple(name for name in names if name != "last_year")
+        forecasts, failures = _run_models(job, [name for name in names if name != INCUMBENT], periods)
         if not forecasts:
             raise ModelError(_describe(failures))
-        metrics = score(job, forecasts, periods, failures, wait_for=list(forecasts.values()))
+        if INCUMBENT in names:
+            try:
+                forecasts[INCUMBENT] = read_incumbent(job, periods, wait_for=[job.intake])
+            except DataError as error:
+                failures[INCUMBENT] = str(error)
+        replayed = replay(job, forecasts, periods, wait_for=list(forecasts.values())) if orders else {}
+        metrics = score(job, forecasts, periods, failures, replayed, wait_for=list(forecasts.values()))
         results = deliver(job, forecasts, report(job, metrics), target)
     if failures:
         raise ModelError(f"{_describe(failures)}\nThe other models' results are in {target}.")
@@ -113,10 +128,27 @@ def forecast(job: Job, trained: Trained, windows: list[Window], earlier: Entry) 
     return earlier + entries.forecast_trained(job.project, history, trained, windows, job.runtime)
 
 
+@stage("Read the incumbent")
+def read_incumbent(job: Job, windows: list[Window]) -> Entry:
+    return entries.incumbent_entry(job.project, job.intake.history(job.project), windows, job.runtime, job.work)
+
+
+@stage("Replay orders")
+def replay(job: Job, forecasts: dict[str, Entry], windows: list[Window]) -> dict[str, OrdersResult]:
+    with progress_artifact("Replaying orders"):
+        return replay_orders(job.project, job.intake.history(job.project), forecasts, windows, job.runtime)
+
+
 @stage("Score")
-def score(job: Job, forecasts: dict[str, Entry], windows: list[Window], failures: dict[str, str]) -> Path:
+def score(
+    job: Job,
+    forecasts: dict[str, Entry],
+    windows: list[Window],
+    failures: dict[str, str],
+    orders: dict[str, OrdersResult],
+) -> Path:
     history = job.intake.history(job.project)
-    score_entries(job.project, history, forecasts, windows, job.runtime, job.work, failures=failures)
+    score_entries(job.project, history, forecasts, windows, job.runtime, job.work, failures=failures, orders=orders)
     return job.work / METRICS_FILE
 
 

@@ -14,10 +14,9 @@ from deepglo.tasks.errors import Refused
 from deepglo.tasks.forecasts.checks import VOLUME_CHECK
 from deepglo.tasks.ingest import Staged
 from deepglo.tasks.project import Project
-from deepglo.tasks.store import SalesStore
+from deepglo.tasks.store import SalesStore, StoredHistory
 from deepglo.tasks.validation import ValidationReport
 from deepglo.tasks.validation.report import HELD_BACK
-from deepglo_core.data.history import History
 from deepglo_core.forecaster import Runtime
 
 
@@ -30,7 +29,7 @@ class Intake:
     report: ValidationReport | None
     accepted: tuple[str, ...] = ()
 
-    def history(self, project: Project, through: date | None = None) -> History:
+    def history(self, project: Project, through: date | None = None) -> StoredHistory:
         return SalesStore(project).history(through or self.as_of, self.commit)
 
 

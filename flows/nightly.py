@@ -51,7 +51,7 @@ def nightly(project: str, as_of: date | None = None, accept: list[str] | None = 
 
     Args:
         project: The folder that holds deepglo.toml.
-        as_of: The last day of sales to use. By default the day before the scheduled date, or the last that has arrived.
+        as_of: The last day of sales to use. By default the last that is due, or the last that has arrived.
         accept: Checks whose refusal is a real event, and not a fault in the data.
     """
     opened, accepted = Project.open(project), tuple(accept or ())
@@ -90,7 +90,10 @@ def _on_schedule(project: Project, runtime: Runtime, scheduled: datetime, accept
             failed_copy = error
             break
 
-    if missed := [as_of for as_of in missed_dates(project, timetable, own.as_of) if as_of not in refusals]:
+    timetable = Timetable.of(project)  # A first night has only now shown on which weekday weeks begin.
+    if missed := [
+        as_of for as_of in missed_dates(project, timetable, timetable.due(scheduled).as_of) if as_of not in refusals
+    ]:
         refusals |= backfill_dates(project, missed, runtime).refusals
     for as_of, reason in refusals.items():
         if as_of != own.as_of:
@@ -140,7 +143,9 @@ def _tell_accuracy(project: Project, manifest: Manifest) -> LiveAccuracy:
     if accuracy is None:
         advice = "Its tables are whole, but its report is short and nothing was scored. The run's log says why."
         alert(project, "failure", "the forecast went out unreviewed", advice, once=f"unreviewed {manifest.as_of}")
-        return LiveAccuracy(as_of=manifest.as_of, horizon=manifest.summary.horizon)
+        return LiveAccuracy(
+            as_of=manifest.as_of, horizon=manifest.summary.horizon, frequency=manifest.summary.frequency
+        )
     artifacts.show_accuracy(accuracy)
     if accuracy.drift:
         advice = f"{accuracy.drift} Check the sales and the plan, then run `deepglo train`."

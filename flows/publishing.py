@@ -10,6 +10,7 @@ from deepglo.flows.stages import stage
 from deepglo.tasks.forecasts.checks import check_volume
 from deepglo.tasks.forecasts.live_scores import ACCURACY_FILE
 from deepglo.tasks.forecasts.manifest import NIGHT_ORIGINS, Inputs, Manifest, Origin
+from deepglo.tasks.forecasts.orders import Ordering
 from deepglo.tasks.forecasts.partition import Forecasting
 from deepglo.tasks.forecasts.published import Draft, Published
 from deepglo.tasks.forecasts.rolled import keep_rolled
@@ -59,7 +60,15 @@ def forecast(project: Project, intake: Intake, inputs: Inputs, origin: Origin, r
     rolled = forecaster.roll(history, runtime)
     if origin in NIGHT_ORIGINS:
         keep_rolled(project, inputs, rolled)
-    job = Forecasting(rolled, history, project.settings.forecast, inputs.model_id, runtime.device, overrides)
+    job = Forecasting(
+        rolled,
+        history,
+        project.settings.forecast,
+        inputs.model_id,
+        runtime.device,
+        overrides,
+        Ordering.of(project, history),
+    )
     summary = write_tables(job, runtime.map, folder)
     validation = intake.report.model_dump(mode="json") if intake.report else None
     return Draft(folder, inputs, origin, summary, validation, intake.accepted)

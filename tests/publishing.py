@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 
 from deepglo.tasks.disk.scratch import scratch_folder
+from deepglo.tasks.forecasts.by_series import in_series_order
 from deepglo.tasks.forecasts.manifest import Inputs
-from deepglo.tasks.forecasts.published import DAILY_FILE, Draft, Published
+from deepglo.tasks.forecasts.orders import Ordering
+from deepglo.tasks.forecasts.published import Draft, Published
 from deepglo.tasks.forecasts.tables import write_forecast
 from deepglo.tasks.models.card import GateResult
 from deepglo.tasks.models.registry import Registry
@@ -69,16 +71,26 @@ def publish(
     partitions=2,
     accepted=(),
     overrides=None,
+    ordering=None,
 ):
     registry, published = Registry(project), Published(project)
     model_id = model.id if model else registry.live_id() or add_model(project, date(2025, 2, 1)).id
     history = history_of(poisson_sales() if sales is None else sales, as_of, partitions)
     forecaster = forecaster or load_forecaster(registry.folder(model_id))
     with published.scratch() as folder:
-        summary = write_forecast(forecaster, history, project.settings.forecast, Runtime(), model_id, folder, overrides)
+        summary = write_forecast(
+            forecaster, history, project.settings.forecast, Runtime(), model_id, folder, overrides, ordering
+        )
         return published.publish(
             Draft(folder, Inputs.of(project, as_of, commit, model_id), origin, summary, None, accepted)
         )
+
+
+def counted_stock(project, as_of, on_hand):
+    """Orders on the project's terms, from counts by sku."""
+    counts = pd.DataFrame({"sku": list(on_hand), "date": pd.Timestamp(as_of), "on_hand": list(on_hand.values())})
+    in_series_order(counts, ["sku"]).to_parquet(project.root / "counts.parquet")
+    return Ordering(project.settings.orders, project.root / "counts.parquet", None)
 
 
 @dataclass(frozen=True)
@@ -99,5 +111,5 @@ class Spoilt(SeasonalNaive):
 
 def daily(project, name="latest"):
     # Given a path, pyarrow opens it for the footer and again for the rows, and a link may switch in between.
-    with (project.forecasts / str(name) / DAILY_FILE).open("rb") as file:
+    with (project.forecasts / str(name) / "daily.parquet").open("rb") as file:
         return pd.read_parquet(file)

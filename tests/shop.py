@@ -2,7 +2,7 @@
 
 import shutil
 import time
-from datetime import date, timedelta
+from datetime import date
 
 import numpy as np
 import pandas as pd
@@ -12,16 +12,20 @@ import tomli_w
 from deepglo.deployments.server.session import flush_records
 from deepglo.tasks.forecasts.published import Published
 from deepglo.tasks.project import Project
+from deepglo.tasks.steps import Step
 
 DAYS_BEFORE, DAYS_AFTER = 69, 90
 
 
 class Shop:
-    """Day 0 is the last day of its history. Sales are noise around a level, on which any model beats seasonal naive."""
+    """Day 0 is the last day of its history. Sales are noise around a level, on which any model beats seasonal naive.
 
-    def __init__(self, root, day_zero=date(2025, 3, 10), skus=("007", "7", "b", "c", "d", "e")):
-        self.root, self.day_zero = root, day_zero
-        dates = pd.date_range(self.day(-DAYS_BEFORE), self.day(DAYS_AFTER))
+    In the weekly shop the days are weeks, and it orders too.
+    """
+
+    def __init__(self, root, day_zero=date(2025, 3, 10), skus=("007", "7", "b", "c", "d", "e"), step=Step.DAY):
+        self.root, self.day_zero, self.step = root, day_zero, step
+        dates = pd.date_range(self.day(-DAYS_BEFORE), self.day(DAYS_AFTER), freq=f"{step.days}D")
         rows = pd.MultiIndex.from_product([dates, ["north", "south"], skus], names=["date", "store", "sku"])
         random = np.random.default_rng(0)
         self.sales = rows.to_frame(index=False).assign(
@@ -39,9 +43,15 @@ class Shop:
             "forecast": {"horizon": 7, "quantiles": [0.1, 0.5, 0.9]},
             "model": {"steps": 20, "rank": 2, "width": 8},
         }
+        if step is Step.WEEK:
+            self.sales["promo"] = random.integers(2, size=len(rows))
+            self.settings["sales"] |= {"frequency": "week", "known": ["promo"]}
+            self.settings |= {"stock": {"source": "stock.csv"}, "orders": {"lead_time": 2}}
 
     def open(self):
         (self.root / "sales").mkdir(parents=True)
+        if "stock" in self.settings:
+            self.rows(0)[["store", "sku", "date"]].assign(on_hand=150).to_csv(self.root / "stock.csv", index=False)
         self.configure()
         self.rows(-DAYS_BEFORE, 0).to_csv(self.root / "sales/history.csv", index=False)
         return self
@@ -50,7 +60,7 @@ class Shop:
         return str(self.root)
 
     def day(self, number):
-        return self.day_zero + timedelta(number)
+        return self.step.after(self.day_zero, number)
 
     def rows(self, first, last=None):
         dates = self.sales.date.dt.date
@@ -73,13 +83,16 @@ class Shop:
 
     def daily(self, number=None):
         name = "latest" if number is None else str(self.day(number))
-        return pd.read_parquet(self.root / "forecasts" / name / "daily.parquet")
+        return pd.read_parquet(self.root / "forecasts" / name / self.step.table)
+
+    def copy(self, root):
+        return Shop(shutil.copytree(self.root, root, symlinks=True), step=self.step)
 
     def origins(self):
         """For each published day, the origins of its revisions."""
         published = Published(self.project)
         return {
-            (as_of - self.day_zero).days: [manifest.origin for manifest in published.revisions(as_of)]
+            self.step.between(self.day_zero, as_of): [manifest.origin for manifest in published.revisions(as_of)]
             for as_of in published.dates()
         }
 
@@ -93,10 +106,26 @@ def first_night(prefect_server, tmp_path_factory):
     return shop, nightly(str(shop), return_state=True)
 
 
+@pytest.fixture(scope="session")
+def first_week(prefect_server, tmp_path_factory):
+    from deepglo.flows.nightly import nightly
+
+    shop = Shop(tmp_path_factory.mktemp("shop"), step=Step.WEEK).open()
+    return shop, nightly(str(shop), return_state=True)
+
+
 @pytest.fixture
-def shop(first_night, tmp_path):
-    """A copy of that shop, to change at will."""
-    return Shop(shutil.copytree(first_night[0].root, tmp_path / "shop", symlinks=True))
+def step():
+    return Step.DAY
+
+
+both_steps = pytest.mark.parametrize("step", list(Step))
+
+
+@pytest.fixture
+def shop(prefect_server, step, request, tmp_path):
+    """A copy of the shop after its first night, to change at will."""
+    return request.getfixturevalue("first_week" if step is Step.WEEK else "first_night")[0].copy(tmp_path / "shop")
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from deepglo.tasks.backtest.results import EXHIBITS_FILE, METRICS_FILE, Exhibits
 from deepglo.tasks.forecasts.copies import copies_are_behind
 from deepglo.tasks.forecasts.journal import last_night
 from deepglo.tasks.forecasts.live_scores import read_accuracy
-from deepglo.tasks.forecasts.published import DAILY_FILE, Published
+from deepglo.tasks.forecasts.published import Published
 from deepglo.tasks.forecasts.tables import write_forecast
 from deepglo.tasks.models.registry import Registry
 from deepglo.tasks.project import Project
@@ -82,9 +82,9 @@ def test_each_forecast_is_made_again_from_its_commit_and_model(project, tmp_path
         overrides = SalesStore(project).overrides(manifest.commit, as_of)
         folder.mkdir()
         write_forecast(replay.model(), replay.history, settings, Runtime(), manifest.model_id, folder, overrides)
-        recorded = pd.read_parquet(project.forecasts / str(as_of) / DAILY_FILE)
+        recorded = pd.read_parquet(project.forecasts / str(as_of) / "daily.parquet")
         assert recorded["override_reason"].notna().any()
-        assert_same_forecast(pd.read_parquet(folder / DAILY_FILE), recorded)
+        assert_same_forecast(pd.read_parquet(folder / "daily.parquet"), recorded)
 
 
 def test_the_records_parse(project):
@@ -112,7 +112,7 @@ def test_the_next_night_goes_on_top(release, project, prefect_server):
     after = night.publication.manifest
     assert (after.as_of, after.store, after.model_id) == (before.as_of + timedelta(1), before.store, before.model_id)
     assert night.accuracy.scores
-    assert set(pd.read_parquet(project.forecasts / "latest" / DAILY_FILE)["as_of"]) == {after.as_of}
+    assert set(pd.read_parquet(project.forecasts / "latest" / "daily.parquet")["as_of"]) == {after.as_of}
 
 
 def test_a_model_saved_from_a_notebook_forecasts_the_same(release):

@@ -30,20 +30,22 @@ class Actuals:
     naive_squared_error: Doubles
     """(series,): the same, squared before the mean."""
     speed: Doubles
-    """(series,): units per open day over the last `SPEED_DAYS` through `as_of`."""
+    """(series,): units per open step over the last `SPEED_DAYS` through `as_of`."""
 
     @classmethod
-    def of(cls, panel: Panel, as_of: pd.Timestamp, horizon: int, season: int = 7) -> "Actuals":
+    def of(cls, panel: Panel, as_of: pd.Timestamp, horizon: int, season: int | None = None) -> "Actuals":
         """The dates after `as_of` that a later panel has seen, `horizon` at most.
 
-        A series is scored if it has an observed day among the last `SCALE_DAYS` through `as_of`.
+        A series is scored if it has an observed day among the last `SCALE_DAYS` through `as_of`. `season` is in steps,
+        and by default a week.
         """
+        season = season or steps_in(7, panel.step)
         start = int(panel.dates.searchsorted(as_of, side="right"))
         days = slice(start, min(start + horizon, panel.history))
-        before = panel.demand[:, max(start - SCALE_DAYS, 0) : start]
+        before = panel.demand[:, max(start - steps_in(SCALE_DAYS, panel.step), 0) : start]
         changes = np.abs(before[:, season:] - before[:, :-season], dtype=np.float64)
-        recent = slice(max(start - SPEED_DAYS, 0), start)
-        sales = np.where(np.isnan(before).all(axis=1, keepdims=True), np.float32(np.nan), panel.demand[:, days])
+        recent = slice(max(start - steps_in(SPEED_DAYS, panel.step), 0), start)
+        sales = np.where(np.isnan(before).all(axis=1, keepdims=True), np.float32(np.nan), own_sales(panel, days))
         can_sell = panel.can_sell[:, days]
         return cls(
             keys=panel.series[list(panel.keys)],
@@ -55,6 +57,17 @@ class Actuals:
             naive_squared_error=_mean_of_known(changes**2),
             speed=_mean_of_known(np.where(panel.can_sell[:, recent], panel.demand[:, recent], np.float64(np.nan))),
         )
+
+
+def own_sales(panel: Panel, days: slice) -> Floats:
+    """(series, days), with NaN for what a link lends from another series, so that no sale counts twice."""
+    sales = panel.demand[:, days]
+    return sales if panel.borrowed is None else np.where(panel.borrowed[:, days], np.float32(np.nan), sales)
+
+
+def steps_in(days: int, step: pd.Timedelta) -> int:
+    """The nearest whole number of steps to so many days, and at least one."""
+    return max(round(pd.Timedelta(days=days) / step), 1)
 
 
 def _mean_of_known(values: Doubles) -> Doubles:

@@ -70,9 +70,16 @@ METRICS = (
         compared=True,
     ),
     Metric(
+        "mean_wape",
+        "Mean's WAPE",
+        "The same for the mean forecast, which is what a forecast of one number compares with.",
+        lambda cells: (np.abs(cells.mean - cells.sales), cells.sales),
+        compared=True,
+    ),
+    Metric(
         "mape",
         "MAPE",
-        "The median's average miss as a share of that day's sales, over days with a sale.",
+        "The median's average miss as a share of each sale, leaving out the zeros.",
         lambda cells: _mean_ratio(cells.miss, cells.sales),
         compared=True,
     ),
@@ -110,7 +117,7 @@ METRICS = (
     Metric(
         "coverage",
         "Coverage",
-        "The share of open days on which sales fell between p10 and p90. The aim is 80%.",
+        "How often sales fell between p10 and p90, when open. The aim is 80%.",
         _coverage,
         ideal=0.8,
     ),

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepglo_core.data.panel import Panel
-from deepglo_core.evaluation.actuals import Doubles
+from deepglo_core.evaluation.actuals import Doubles, own_sales
 
 
 def outcomes(panel: Panel, days: slice) -> Doubles:
@@ -17,7 +17,7 @@ def outcomes(panel: Panel, days: slice) -> Doubles:
 
     Summed over days or series, they tell `RangeSums` all it needs of what happened.
     """
-    demand, can_sell = panel.demand[:, days], panel.can_sell[:, days]
+    demand, can_sell = own_sales(panel, days), panel.can_sell[:, days]
     stocked_out = np.zeros_like(can_sell) if panel.stockout is None else panel.stockout[:, days] > 0
     parts = [np.nan_to_num(demand), np.isnan(demand) & can_sell, stocked_out & can_sell, can_sell]
     return np.stack(parts, 1, dtype=np.float64)

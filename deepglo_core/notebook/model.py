@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -14,14 +15,18 @@ from numpy.typing import NDArray
 from deepglo_core.data.forecast import FALLBACK, Forecast, quantile_column
 from deepglo_core.data.panel import Floats, Panel
 from deepglo_core.errors import DataError
-from deepglo_core.fallback import require_mostly_sound, with_fallbacks
+from deepglo_core.fallback import model_forecast, require_mostly_sound
 from deepglo_core.forecaster import Forecaster, Runtime, choose_device, require_horizon
 from deepglo_core.models import fit_forecaster, live_model_name
 from deepglo_core.notebook.folder import read_folder, write_folder
 from deepglo_core.notebook.frames import Columns, require_frames
+from deepglo_core.ordering.orders import plan_orders
+from deepglo_core.ordering.stock import ARRIVES, DATE, ON_HAND, QUANTITY, Stock
+from deepglo_core.ordering.terms import OrderSettings, Terms
 from deepglo_core.planning.explain import explain_series
 from deepglo_core.planning.lead_time import running_demand
 from deepglo_core.planning.naming import unknown_series
+from deepglo_core.planning.periods import Periods
 from deepglo_core.planning.totals import Totals
 from deepglo_core.settings import DEFAULT_QUANTILES, ModelSettings, Roles
 
@@ -112,6 +117,50 @@ class DeepGLO:
         mean, bounds = running.mean[:, lengths - 1], running.quantiles[:, lengths - 1]
         return _table(forecast, forecast.keys, pd.Series(lengths, name="days"), mean, bounds)
 
+    def periods(
+        self,
+        period: Literal["week", "month"],
+        plan: pd.DataFrame | None = None,
+        *,
+        quantiles: float | Sequence[float] = DEFAULT_QUANTILES,
+        device: str = "auto",
+    ) -> pd.DataFrame:
+        """For daily sales, the mean and quantiles of each series' sum by month, or by week from Monday."""
+        forecast, panel = self._forecast(plan, None, quantiles, device)
+        if period not in ("week", "month") or panel.step != pd.Timedelta(days=1):
+            raise DataError('Periods add daily sales up by "week" or by "month".')
+        periods = Periods.of(forecast.dates, period)
+        steps = pd.DataFrame({"date": periods.first_days, "days": periods.days})
+        return _table(forecast, forecast.keys, steps, periods.sums(forecast.mean), periods.quantiles(forecast))
+
+    def orders(
+        self,
+        stock: pd.DataFrame,
+        open_orders: pd.DataFrame | None = None,
+        plan: pd.DataFrame | None = None,
+        *,
+        device: str = "auto",
+        **terms: float | str,
+    ) -> pd.DataFrame:
+        """Each series' next order. `terms` are the settings of `[orders]`, such as `lead_time=2, fill_rate=0.98`.
+
+        `stock` has the keys, `on_hand` and perhaps `date`, and `open_orders` the keys, `arrives` and `quantity`.
+        """
+        require_frames(stock=stock, open_orders=open_orders)
+        settings = OrderSettings.model_validate(terms)
+        forecast, panel = self._forecast(plan, None, DEFAULT_QUANTILES, device)
+        counts = self._amounts("stock", stock if DATE in stock else stock.assign(date=panel.as_of), DATE, ON_HAND)
+        due = None if open_orders is None else self._amounts("open_orders", open_orders, ARRIVES, QUANTITY)
+        position = Stock.of(counts, due, panel, forecast)
+        return plan_orders(forecast, panel, position, Terms.of(settings, panel.series, panel.as_of, panel.step)).frame()
+
+    def _amounts(self, name: str, table: pd.DataFrame, date: str, amount: str) -> pd.DataFrame:
+        keys = list(self.columns.keys)
+        if missing := [column for column in (*keys, date, amount) if column not in table]:
+            raise DataError(f"`{name}` has no column {missing[0]!r}. Its columns are {list(table.columns)}.")
+        dates = pd.to_datetime(table[date], format="ISO8601", errors="coerce")
+        return pd.concat([table[keys].astype("str"), dates, pd.to_numeric(table[amount], errors="coerce")], axis=1)
+
     def totals(
         self,
         by: str | Sequence[str] = (),
@@ -136,7 +185,7 @@ class DeepGLO:
         *,
         horizon: int | None = None,
     ) -> pd.DataFrame:
-        """One series' `mean` on each date, split into level, shared pattern, calendar, price and promotion.
+        """One series' `mean` on each date, split into level, season, event, calendar, price and its other parts.
 
         `key` is its values in the order of `keys`, or by name.
         """
@@ -160,7 +209,7 @@ class DeepGLO:
             raise DataError(f"quantiles must lie between 0 and 1, such as 0.9, not {quantiles}.")
         device = choose_device(device)
         rolled, panel, horizon = self._roll(plan, horizon, device)
-        forecast = with_fallbacks(rolled.predict(panel, horizon, sorted(set(quantiles)), device), panel)
+        forecast = model_forecast(rolled, panel, horizon, sorted(set(quantiles)), device)
         failed, sellable = (forecast.method == FALLBACK).sum(), panel.can_sell[:, panel.history :].any(1).sum()
         require_mostly_sound(rolled.name, int(failed), int(sellable), "Fit it again")
         return forecast, panel
@@ -187,7 +236,11 @@ class DeepGLO:
 
 
 def _table(
-    forecast: Forecast, groups: pd.DataFrame, steps: pd.Series, mean: NDArray[np.float64], quantiles: Floats
+    forecast: Forecast,
+    groups: pd.DataFrame,
+    steps: pd.Series | pd.DataFrame,
+    mean: NDArray[np.float64],
+    quantiles: Floats,
 ) -> pd.DataFrame:
     """One row for each group and step, from `mean` (groups, steps) and `quantiles` (groups, steps, levels)."""
     rows = groups.assign(as_of=forecast.as_of).merge(steps, how="cross")

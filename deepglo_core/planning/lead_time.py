@@ -27,17 +27,17 @@ class RunningDemand:
     """(series, days, levels)"""
 
 
-def running_demand(forecast: Forecast, days: int) -> RunningDemand:
-    """For every lead time up to `days`. The first is the daily forecast, and a longer one never needs less."""
-    spread, daily = forecast.spread, torch.tensor(forecast.quantiles[:, :days])
-    mean, deviation = torch.tensor(forecast.mean[:, :days]), torch.tensor(spread.deviation[:, :days])
+def running_demand(forecast: Forecast, days: int, start: int = 0) -> RunningDemand:
+    """For every sum of up to `days`, from the day at `start`. The first is that day's, and a longer one is no less."""
+    spread, span = forecast.spread, np.s_[:, start : start + days]
+    daily, mean, deviation = (torch.tensor(one[span]) for one in (forecast.quantiles, forecast.mean, spread.deviation))
     size = torch.maximum(mean, deviation).amax(1, keepdim=True).clamp(min=1e-30)  # so that no square overflows
     quantiles = running_quantiles(mean / size, deviation / size, torch.tensor(spread.persistence), forecast.levels)
     quantiles = torch.from_numpy(np.sort(quantiles.numpy())) * size[..., None]
     quantiles = quantiles.round().where(torch.tensor(spread.whole)[:, None, None], quantiles).maximum(daily)
     first_selling = ((mean > 0).cumsum(1) <= 1)[..., None]
     rising = np.maximum.accumulate(daily.where(first_selling, quantiles).numpy(), 1)
-    return RunningDemand(forecast.mean[:, :days].cumsum(1, dtype=np.float64), rising)
+    return RunningDemand(forecast.mean[span].cumsum(1, dtype=np.float64), rising)
 
 
 def running_quantiles(mean: Tensor, deviation: Tensor, persistence: Tensor, levels: Sequence[float]) -> Tensor:

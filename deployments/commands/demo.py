@@ -14,13 +14,13 @@ DEFAULT_FOLDER = Path("deepglo-demo")
 def demo(
     folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="A new or empty folder.")] = DEFAULT_FOLDER,
 ) -> None:
-    """Try deepglo on a simulated retailer: a few nights and a backtest, in about a minute."""
+    """Try deepglo on a simulated retailer: a few nights with orders, and a backtest."""
     from deepglo.deployments.server import prefect_session
     from deepglo.tasks.backtest.options import DEFAULT_OUT
     from deepglo.tasks.backtest.results import REPORT_FILE as BACKTEST_REPORT
     from deepglo.tasks.backtest.verdict import verdict
     from deepglo.tasks.demo.folder import SCRIPT, DemoFolder
-    from deepglo.tasks.forecasts.published import DAILY_FILE, LEAD_TIME_FILE, REPORT_FILE, TOTALS_FILE, Published
+    from deepglo.tasks.forecasts.published import LEAD_TIME_FILE, ORDERS_FILE, REPORT_FILE, TOTALS_FILE, Published
     from deepglo.tasks.project import Project
 
     shop, retailer = DemoFolder.open(folder, SCRIPT, datetime.now(UTC).date()), SCRIPT.retailer
@@ -37,21 +37,24 @@ def demo(
             from deepglo.flows.nightly import nightly
 
         for day in shop.nights:
-            shop.deliver(day)
             if Published(project).night(day):
                 console.print(f"{day}: already published.")
                 continue
+            shop.deliver(day)
             with progress_bars(f"The night of {day}"):
                 night = nightly(str(project.root), day)
             assert night
             work = "trained a model" if night.training else "rolled the same model forward"
-            console.print(f"{day}: took in the new sales, {work}, and published {SCRIPT.horizon} days of forecasts.")
+            console.print(
+                f"{day}: took in the new sales, {work}, and published {SCRIPT.horizon} days of forecasts, with orders."
+            )
         with progress_bars("Backtest"):
-            outcome = verdict(backtest(str(project.root), DEFAULT_OUT, SCRIPT.windows))
+            outcome = verdict(backtest(str(project.root), DEFAULT_OUT, SCRIPT.windows, orders=True))
 
     latest = folder / project.latest.relative_to(project.root)
-    console.print(f"Backtest on the simulated sales: {outcome.headline}.\n")
-    console.print(f"Forecast:         {latest / DAILY_FILE}, with {LEAD_TIME_FILE} and {TOTALS_FILE}")
+    console.print(f"Backtest on the simulated sales: {outcome.headline}.", outcome.orders[-1], "", sep="\n")
+    console.print(f"Forecast:         {latest / project.settings.step.table}, with {LEAD_TIME_FILE} and {TOTALS_FILE}")
+    console.print(f"Orders:           {latest / ORDERS_FILE}")
     console.print(f"Morning report:   {latest / REPORT_FILE}")
     console.print(f"Backtest report:  {folder / DEFAULT_OUT / BACKTEST_REPORT}")
     console.print("\nNext, in that folder: `deepglo status`, or `deepglo explain S001 SIM000001`.")

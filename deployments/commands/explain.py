@@ -45,7 +45,8 @@ def _print(found: Explained) -> None:
     console.print(f"The forecast from {found.as_of} in units, by model {found.model_id} ({found.method}).")
     if found.recent_mean is not None:
         sold = units(found.recent_mean)
-        console.print(f"It sold {sold} a selling day over the last {RECENT_DAYS} days, any promotions included.")
+        step = found.frequency
+        console.print(f"It sold {sold} a selling {step} over the last {RECENT_DAYS} {step}s, any promotions included.")
     if found.usual_price is not None:
         console.print(f"Its usual price is {found.usual_price:g}.")
 

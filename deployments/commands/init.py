@@ -8,7 +8,7 @@ import typer
 
 from deepglo.deployments.terminal import HERE, ProjectOption, console, errors, progress_bars
 
-_SHOWN = ("keys", "date", "demand", "count_rows", "dates_as_columns", "known", "past")
+_SHOWN = ("keys", "date", "frequency", "week_label", "demand", "count_rows", "dates_as_columns", "known", "past")
 
 
 def init(

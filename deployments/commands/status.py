@@ -50,17 +50,21 @@ def _print(found: Status) -> None:
         late = f", but unknown for {forecast.stale_series:,} series" if forecast and forecast.stale_series else ""
         lines["Sales"] = f"through {found.last_sales_date}{late} (commit {found.commit})"
     if model := found.model:
-        lines["Live model"] = f"{model.id} ({model.name}), trained on {model.history_days:,} days"
+        lines["Live model"] = f"{model.id} ({model.name}), trained on {model.frequency.counted(model.history_days)}"
     for label, line in lines.items():
         console.print(f"{label:<12}{line}".replace("\n", "\n" + " " * 12))
 
     if found.accuracy and found.accuracy.scores:
         console.print(f"\nLive accuracy, against sales through {found.accuracy.as_of}")
         print_table(*found.accuracy.table())
+        if (rivals := found.accuracy.rival_table())[1]:
+            print_table(*rivals)
         if movement := found.accuracy.movement_sentence():
             console.print(movement)
     if found.accuracy and found.accuracy.overrides:
-        console.print("\nOverrides, with their typical miss in units for one series on one day")
+        console.print(
+            f"\nOverrides, with their typical miss in units for one series and one {found.accuracy.frequency}"
+        )
         header, rows = found.accuracy.override_table()
         print_table(header, rows[:_OVERRIDES_SHOWN])
         if more := len(rows[_OVERRIDES_SHOWN:]):

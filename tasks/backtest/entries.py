@@ -6,18 +6,28 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import date
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 
+from deepglo.tasks.backtest.options import INCUMBENT
 from deepglo.tasks.backtest.results import Insides, Seconds
-from deepglo.tasks.backtest.sums import BACKTEST_TABLES
+from deepglo.tasks.backtest.sums import backtest_tables
 from deepglo.tasks.backtest.windows import Window
+from deepglo.tasks.forecasts import columns
+from deepglo.tasks.forecasts.incumbent import Incumbent
 from deepglo.tasks.forecasts.partition import Forecasting
-from deepglo.tasks.forecasts.published import DAILY_FILE
+from deepglo.tasks.forecasts.row_groups import mapped, put_aside, write_row_groups
 from deepglo.tasks.forecasts.tables import Tables, write_tables
 from deepglo.tasks.project import Project
+from deepglo.tasks.settings.forecasting import ForecastSettings
+from deepglo.tasks.steps import Step
 from deepglo_core.data.history import History
+from deepglo_core.errors import DataError
 from deepglo_core.forecaster import Diagnostics, Forecaster, Runtime
 from deepglo_core.models import fit_forecaster
 from deepglo_core.storage import load_forecaster, save_forecaster
@@ -41,15 +51,12 @@ class Entry:
     """One model's forecasts. Those of later windows are added to it."""
 
     folders: tuple[Path, ...] = ()
-    """Each window's tables."""
+    """Each window's tables, within the folder of the trained model that made them."""
     train_seconds: Seconds | None = None
     forecast_seconds: Seconds = field(default_factory=Seconds)
     methods: Counter[str] = field(default_factory=Counter)
     insides: Insides | None = None
-
-    @property
-    def daily(self) -> list[Path]:
-        return [folder / DAILY_FILE for folder in self.folders]
+    incumbent: Incumbent | None = None
 
     def __add__(self, later: "Entry") -> "Entry":
         trainings = [seconds for seconds in (self.train_seconds, later.train_seconds) if seconds]
@@ -85,7 +92,7 @@ def forecast_trained(
     project: Project, history: History, trained: Trained, windows: Sequence[Window], runtime: Runtime
 ) -> Entry:
     forecaster, model_id = load_forecaster(trained.folder), f"backtest-{trained.name}-{trained.through}"
-    entry = forecast_windows(project, history, forecaster, model_id, windows, runtime, trained.folder, BACKTEST_TABLES)
+    entry = forecast_windows(project, history, forecaster, model_id, windows, runtime, trained.folder, backtest_tables)
     return Entry(train_seconds=trained.seconds) + entry
 
 
@@ -97,7 +104,7 @@ def forecast_windows(
     windows: Sequence[Window],
     runtime: Runtime,
     folder: Path,
-    tables: Tables,
+    tables: Callable[[Forecasting], Tables],
 ) -> Entry:
     entry = Entry()
     for done, window in enumerate(windows):
@@ -106,9 +113,42 @@ def forecast_windows(
         elapsed = _stopwatch()
         rolled = forecaster.roll(then, runtime)
         job = Forecasting(rolled, then, project.settings.forecast, model_id, runtime.device)
-        summary = write_tables(job, runtime.map, target, tables)
+        summary = write_tables(job, runtime.map, target, tables(job))
         entry += Entry((target,), None, elapsed(), Counter(summary.methods), _insides(rolled.diagnostics(), window))
     return entry
+
+
+def incumbent_entry(
+    project: Project, history: History, windows: Sequence[Window], runtime: Runtime, work: Path
+) -> Entry:
+    """Only the table of forecasts, with the rows that the incumbent has."""
+    incumbent = Incumbent.read(project)
+    folders, rows = tuple(work / INCUMBENT / str(window.as_of) for window in windows), 0
+    for window, folder in zip(windows, folders, strict=True):
+        folder.mkdir(parents=True, exist_ok=True)
+        then, path = history.until(pd.Timestamp(window.as_of)), folder / Step.of(history.step).table
+        write = partial(_incumbent_rows, then, incumbent, project.settings.forecast, folder.resolve())
+        write_row_groups(map(mapped, runtime.map(write, range(history.partitions))), path)
+        rows += pq.read_metadata(path).num_rows
+    if not rows:
+        span = f"from {windows[0].first_date} to {windows[-1].last_date}"
+        raise DataError(
+            f"It has no forecast {span} for these series that was made before its window. Check its ids and dates."
+        )
+    return Entry(folders, incumbent=incumbent)
+
+
+def _incumbent_rows(
+    history: History, incumbent: Incumbent, settings: ForecastSettings, folder: Path, partition: int
+) -> Path:
+    panel, levels = history.read(partition, 1, settings.horizon), settings.quantiles
+    mean = incumbent.means(panel, settings.horizon)
+    table = {
+        **columns.labels(panel.series[list(panel.keys)], np.repeat(np.arange(len(panel)), settings.horizon)),
+        **columns.dates(panel.as_of, panel.dates[panel.history :], len(panel)),
+        **columns.amounts(mean, mean[..., None].repeat(len(levels), 2), levels),
+    }
+    return put_aside(pa.table(table).filter(np.isfinite(mean).ravel()), folder / f"{partition}.arrow")
 
 
 def _stopwatch() -> Callable[[], Seconds]:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from deepglo.tasks.backtest.results import Example
-from deepglo.tasks.backtest.windows import Window
+from deepglo.tasks.backtest.windows import Window, steps_since
 from deepglo.tasks.forecasts.columns import band_columns
 from deepglo.tasks.forecasts.row_groups import read_partition
 from deepglo_core.data.history import History
@@ -43,7 +43,7 @@ def best_and_worst(
 def _example(
     history: History, partition: int, row: int, wape: float, window: Window, table: Path, band: Sequence[str]
 ) -> Example:
-    back = (history.as_of.date() - window.as_of).days + DAYS_BEFORE
+    back = steps_since(history, window) + DAYS_BEFORE
     panel = history.read(partition, back, 1).take(slice(row, row + 1)).until(pd.Timestamp(window.last_date))
     keys = {key: panel.series[key].iloc[0] for key in panel.keys}
     bounds = list(dict.fromkeys(band))

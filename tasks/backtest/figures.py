@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,13 @@ from deepglo.tasks.backtest.results import Example, Exhibits, Results, Segment
 from deepglo.tasks.backtest.verdict import BASELINE
 from deepglo.tasks.reports.charts import INK, MUTED, PALETTE, SMALL, Band, Chart, Line, line_chart, percent
 from deepglo.tasks.reports.wording import day, number
+from deepglo.tasks.steps import Step
 from deepglo_core.evaluation import METRIC
 from deepglo_core.evaluation.actuals import Doubles
 
 BASELINE_COLOUR, STOCKOUT_COLOUR = "#98a2b3", "#c7364b"
 MOST_DAYS_IN_TOTALS = 120
+LOWEST_FILL_RATE, MOST_STOCK = 0.75, 2.5
 
 
 @dataclass(frozen=True)
@@ -34,11 +37,11 @@ def colours(results: Results) -> dict[str, str]:
 
 
 def totals(results: Results, exhibits: Exhibits) -> Figure:
-    dates = pd.date_range(results.windows[0].first_date, results.windows[-1].last_date)
+    period = results.frequency
+    dates = pd.date_range(results.windows[0].first_date, results.windows[-1].last_date, freq=f"{period.days}D")
     sales, means = _numbers(exhibits.sales), _numbers(exhibits.means[results.subject])
-    period = "day"
-    if len(dates) > MOST_DAYS_IN_TOTALS:
-        period, skipped = "week", len(dates) % 7
+    if period is Step.DAY and len(dates) > MOST_DAYS_IN_TOTALS:
+        period, skipped = Step.WEEK, len(dates) % 7
         dates = dates[skipped + 3 :: 7]
         sales, means = (values[skipped:].reshape(-1, 7).sum(axis=1) for values in (sales, means))
     chart = line_chart(
@@ -53,9 +56,10 @@ def by_step(results: Results) -> list[Figure]:
     steps = np.arange(1, results.horizon + 1)
     segments = {name: result.by_step for name, result in results.models.items()}
     errors, biases = (_model_lines(results, steps, segments, metric) for metric in (results.ranked_by, "bias"))
-    title, zero = f"{METRIC[results.ranked_by].label} by days ahead", Line(steps, 0 * steps, colour=INK, width=0.7)
-    error = line_chart(title, errors, x_label="Days ahead", y_format=percent)
-    bias = line_chart("Bias by days ahead", [zero, *biases], x_label="Days ahead", y_format=percent, from_zero=False)
+    ahead, zero = f"{results.frequency.plural} ahead", Line(steps, 0 * steps, colour=INK, width=0.7)
+    chart = partial(line_chart, x_label=ahead.capitalize(), y_format=percent)
+    error = chart(f"{METRIC[results.ranked_by].label} by {ahead}", errors)
+    bias = chart(f"Bias by {ahead}", [zero, *biases], from_zero=False)
     return [Figure(error, "Lower is better."), Figure(bias, "Above 0, the forecast is too high.")]
 
 
@@ -77,11 +81,26 @@ def calibration(results: Results) -> Figure:
         below, tied = _numbers([one.below for one in points]), _numbers([one.at_or_below for one in points])
         marks += [Band(levels, below, tied, colour=colour)] if name == results.subject else []
         marks.append(Line(levels, (below + tied) / 2, name, colour, dots=True, front=name == results.subject))
-    chart = line_chart(
-        "Days on which sales stayed under each quantile", marks, x_label="Quantile", x_format=percent, y_format=percent
-    )
+    title = "How often sales stayed under each quantile"
+    chart = line_chart(title, marks, x_label="Quantile", x_format=percent, y_format=percent)
     tied_often = results.models[results.subject].has_ties
     return Figure(chart, "Ties count half; the shading shows how many there were." if tied_often else "")
+
+
+def stock_curves(results: Results) -> Figure | None:
+    replayed = {name: result.orders for name, result in results.models.items() if result.orders}
+    if not replayed or (own := replayed[results.subject].as_set).fill_rate is None:
+        return None
+    lowest, marks = min(LOWEST_FILL_RATE, own.fill_rate - 0.1), []
+    for name, orders in replayed.items():
+        colour, points = colours(results)[name], [one for one in orders.curve if (one.fill_rate or 0) >= lowest]
+        held, fill_rates = _numbers([one.held for one in points]), _numbers([one.fill_rate for one in points])
+        near = held <= MOST_STOCK * own.held
+        marks.append(Line(held[near], fill_rates[near], name, colour, front=name == results.subject))
+        marks.append(Line([orders.as_set.held], _numbers([orders.as_set.fill_rate]), colour=colour, width=3, dots=True))
+    label = "Average stock, " + ("in units" if own.stock_value is None else "at unit cost")
+    chart = line_chart("Fill rate against stock", marks, x_label=label, y_format=percent, from_zero=False)
+    return Figure(chart, "Higher and further left is better. A dot is ordering as it is set.")
 
 
 def example(series: Example) -> Figure:
@@ -113,13 +132,13 @@ def curves(exhibits: Exhibits, colour_of: dict[str, str]) -> list[Figure]:
     return list(figures.values())
 
 
-def basis(exhibits: Exhibits) -> list[Figure]:
+def basis(exhibits: Exhibits, step: Step) -> list[Figure]:
     if exhibits.factored is None:
         return []
     insides, figures = exhibits.insides[exhibits.factored], []
     for place, (past, future) in enumerate(zip(insides.basis, insides.basis_forecast, strict=True), 1):
-        before = pd.date_range(end=insides.as_of, periods=len(past))
-        after = pd.date_range(insides.as_of, periods=len(future) + 1)
+        before = pd.date_range(end=insides.as_of, periods=len(past), freq=f"{step.days}D")
+        after = pd.date_range(insides.as_of, periods=len(future) + 1, freq=f"{step.days}D")
         marks = [
             Line(before, past, "so far", MUTED, width=0.9),
             Line(after, [past[-1], *future], "forecast", width=1.2),

@@ -11,14 +11,18 @@ from deepglo.tasks.backtest.scoring import score_entries
 from deepglo.tasks.backtest.windows import Window
 from deepglo.tasks.disk.scratch import scratch_folder
 from deepglo.tasks.forecasts.daily import daily_table
-from deepglo.tasks.forecasts.published import DAILY_FILE
+from deepglo.tasks.forecasts.partition import Forecasting
 from deepglo.tasks.forecasts.tables import Tables
 from deepglo.tasks.project import Project
+from deepglo.tasks.steps import Step
 from deepglo_core.data.history import History
 from deepglo_core.forecaster import Forecaster, Runtime
 
 GATE_METRIC = "censored_wql"
-DAILY_ONLY = Tables({DAILY_FILE: daily_table}, totals=False)
+
+
+def _no_sums(job: Forecasting) -> Tables:
+    return Tables({job.step.table: daily_table}, totals=False)
 
 
 def last_window_start(history: History, horizon: int) -> pd.Timestamp:
@@ -34,10 +38,10 @@ def score_last_window(
     The report is about the first.
     """
     horizon = project.settings.forecast.horizon
-    windows = [Window.after(last_window_start(history, horizon).date(), horizon)]
+    windows = [Window.after(last_window_start(history, horizon).date(), horizon, Step.of(history.step))]
     with scratch_folder(project.backtests) as work:
         entries = {
-            name: forecast_windows(project, history, forecaster, name, windows, runtime, work / str(number), DAILY_ONLY)
+            name: forecast_windows(project, history, forecaster, name, windows, runtime, work / str(number), _no_sums)
             for number, (name, forecaster) in enumerate(forecasters.items())
         }
         ranked_by = GATE_METRIC if project.settings.sales.stockout else "wql"

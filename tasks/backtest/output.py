@@ -8,28 +8,33 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from deepglo.tasks.backtest.options import INCUMBENT
 from deepglo.tasks.backtest.results import METRICS_FILE, REPORT_FILE, SIGNATURE
 from deepglo.tasks.disk.atomic import staged
 from deepglo.tasks.errors import SettingsError
-from deepglo.tasks.forecasts.published import DAILY_FILE, LEAD_TIME_FILE, TOTALS_FILE
+from deepglo.tasks.forecasts.published import LEAD_TIME_FILE, TOTALS_FILE
 from deepglo.tasks.forecasts.row_groups import write_row_groups
 from deepglo.tasks.project import Project
+from deepglo.tasks.settings.forecasting import PERIOD_FILES
 
-FOLDERS = {DAILY_FILE: "forecasts", LEAD_TIME_FILE: "lead_time", TOTALS_FILE: "totals"}
-"""Where each of a night's tables goes, as one file for each model."""
 OPENING_BYTES = 1024
 """`metrics.json` and `report.html` carry the signature within these."""
 
 
-def table_paths(out: Path, model: str) -> dict[str, Path]:
-    return {file: out / folder / f"{model}.parquet" for file, folder in FOLDERS.items()}
+def table_paths(project: Project, out: Path, model: str) -> dict[str, Path]:
+    """Where each of a night's tables goes, as one file for each model."""
+    sums = (LEAD_TIME_FILE, TOTALS_FILE, *(PERIOD_FILES[period] for period in project.settings.forecast.periods))
+    folders = {project.settings.step.table: "forecasts", **{file: Path(file).stem for file in sums}}
+    if model == INCUMBENT:
+        folders = {project.settings.step.table: "forecasts"}
+    return {file: out / folder / f"{model}.parquet" for file, folder in folders.items()}
 
 
 def check_output(project: Project, out: Path, models: Sequence[str]) -> None:
     """Refuse a folder in which the results would replace someone else's files, or mix with the project's own."""
     fix = "Choose another folder with --out."
-    folders = [*(out / folder for folder in FOLDERS.values()), out]
-    tables = [path for model in models for path in table_paths(out, model).values()]
+    tables = [path for model in models for path in table_paths(project, out, model).values()]
+    folders = [*dict.fromkeys(table.parent for table in tables), out]
     for kept in (project.forecasts, project.state):
         if any(path.resolve().is_relative_to(kept.resolve()) for path in folders):
             raise SettingsError(f"A backtest in {out} would write into {kept}, which the nights keep. {fix}")
@@ -48,7 +53,7 @@ def deliver(project: Project, work: Path, windows: Mapping[str, Sequence[Path]],
         for name in (METRICS_FILE, REPORT_FILE):
             shutil.copyfile(work / name, drafts.enter_context(staged(out / name)))
         for model, folders in windows.items():
-            for file, path in table_paths(out, model).items():
+            for file, path in table_paths(project, out, model).items():
                 tables = _row_groups(folder / file for folder in folders)
                 write_row_groups(tables, drafts.enter_context(staged(path)), {"kind": SIGNATURE})
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from deepglo.tasks.backtest import figures, verdict
 from deepglo.tasks.backtest.examples import SALES_SHARE
+from deepglo.tasks.backtest.options import INCUMBENT
 from deepglo.tasks.backtest.results import EXHIBITS_FILE, METRICS_FILE, REPORT_FILE, Exhibits, Results, Scores
 from deepglo.tasks.reports import markdown
 from deepglo.tasks.reports.pages import write_page
@@ -33,6 +34,7 @@ def write_report(folder: Path, decision: str | None = None) -> Path:
         metrics=verdict.shown_metrics(results),
         ranked_by=METRIC[results.ranked_by],
         stockout_share=verdict.stockout_share(results),
+        whole={name: result for name, result in results.models.items() if name != INCUMBENT},
         is_best=_is_best,
         quantile_column=quantile_column,
         colours=colours,
@@ -40,11 +42,12 @@ def write_report(folder: Path, decision: str | None = None) -> Path:
         by_step=figures.by_step(results),
         by_window=figures.by_window(results) if len(results.windows) > 1 else None,
         calibration=figures.calibration(results),
+        stock_curves=figures.stock_curves(results),
         best=[figures.example(series) for series in exhibits.best],
         worst=[figures.example(series) for series in exhibits.worst],
         curves=figures.curves(exhibits, colours),
         factored=exhibits.factored,
-        basis=figures.basis(exhibits),
+        basis=figures.basis(exhibits, results.frequency),
         confidence=CONFIDENCE,
         sales_share=SALES_SHARE,
         speed_days=SPEED_DAYS,
@@ -61,6 +64,7 @@ def summary_markdown(results: Results, page: Path) -> str:
             f"## {markdown.text(outcome.headline)}",
             *map(markdown.text, [outcome.scope, *outcome.findings]),
             markdown.table(header, rows),
+            *map(markdown.text, outcome.orders),
             *(f"> {markdown.text(caution)}" for caution in outcome.cautions),
             *map(_picture, [figures.by_step(results)[0], figures.calibration(results)]),
             f"Report: {markdown.text(page)}",
@@ -74,7 +78,7 @@ def exhibits_markdown(folder: Path) -> str:
     sections = {
         f"Best series of {results.subject}": [figures.example(series) for series in exhibits.best],
         f"Worst series of {results.subject}": [figures.example(series) for series in exhibits.worst],
-        f"Basis series of {exhibits.factored}": figures.basis(exhibits),
+        f"Basis series of {exhibits.factored}": figures.basis(exhibits, results.frequency),
         "Training curves": figures.curves(exhibits, figures.colours(results)),
     }
     drawn = [[f"## {markdown.text(title)}", *map(_picture, shown)] for title, shown in sections.items() if shown]

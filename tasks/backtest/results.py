@@ -4,9 +4,13 @@ from datetime import date
 
 from pydantic import BaseModel
 
-from deepglo.tasks.backtest.sum_results import LeadTimeResult, TotalsResult
+from deepglo.tasks.backtest.options import INCUMBENT
+from deepglo.tasks.backtest.order_results import OrdersResult
+from deepglo.tasks.backtest.sum_results import LeadTimeResult, PeriodResult, TotalsResult
 from deepglo.tasks.backtest.windows import Window
 from deepglo.tasks.disk.records import Record
+from deepglo.tasks.steps import Step
+from deepglo_core.evaluation.rivals import Rivalry
 from deepglo_core.settings import ModelSettings
 
 METRICS_FILE, EXHIBITS_FILE, REPORT_FILE = "metrics.json", "exhibits.json", "report.html"
@@ -28,7 +32,7 @@ class Seconds(BaseModel, frozen=True):
 class Segment(BaseModel, frozen=True):
     name: str
     days: int
-    """Series-days scored, apart from stock-outs."""
+    """Cells scored, apart from stock-outs."""
     stockout_days: int
     units: float
     scores: Scores
@@ -54,6 +58,8 @@ class ModelResult(BaseModel, frozen=True):
     by_attribute: dict[str, list[Segment]]
     lead_times: list[LeadTimeResult] = []
     totals: list[TotalsResult] = []
+    periods: list[PeriodResult] = []
+    orders: OrdersResult | None = None
 
     @property
     def has_ties(self) -> bool:
@@ -81,6 +87,7 @@ class Results(Record, frozen=True):
     kind: str = SIGNATURE
     source: str
     series: int
+    frequency: Step = Step.DAY
     horizon: int
     quantiles: tuple[float, ...]
     settings: ModelSettings
@@ -93,6 +100,10 @@ class Results(Record, frozen=True):
     models: dict[str, ModelResult]
     """The report is about the first."""
     differences: list[Comparison]
+    """Each on the cells that both cover."""
+    rivals: tuple[Rivalry, ...] = ()
+    """The first model's mean against each other one's."""
+    remarks: tuple[str, ...] = ()
     too_many_values: list[str]
     """Keys and attributes that are left out of `by_attribute`."""
     failures: dict[str, str]
@@ -105,7 +116,13 @@ class Results(Record, frozen=True):
     @property
     def ranking(self) -> list[str]:
         """Best first."""
-        return sorted(self.models, key=lambda name: self.models[name].scores[self.ranked_by] or 0.0)
+        return sorted(self.models, key=self.standing)
+
+    def standing(self, model: str) -> float:
+        """Its score. The incumbent's cells may be easier or harder, so it goes by its ratio to the first model."""
+        if model == INCUMBENT and (change := self.comparison(model, self.subject).change) is not None:
+            return self.standing(self.subject) * (1 + change)
+        return self.models[model].scores[self.ranked_by] or 0.0
 
     def comparison(self, model: str, rival: str) -> Comparison:
         wanted = (model, rival, self.ranked_by)
@@ -141,7 +158,7 @@ class Exhibits(Record, frozen=True):
     means: dict[str, list[float | None]]
     """Each model's total on the same days."""
     series_won: dict[str, float]
-    """The share of series on which the first model has a lower WQL than each other one, ties apart."""
+    """The share of series on which the first model has less error than each other one, ties apart."""
     best: list[Example]
     worst: list[Example]
     insides: dict[str, Insides]

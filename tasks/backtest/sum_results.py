@@ -1,4 +1,4 @@
-"""How good the forecasts of lead-time demand and totals were, as `metrics.json` gives it."""
+"""How good the forecasts of lead-time demand, periods and totals were, as `metrics.json` gives it."""
 
 from collections.abc import Sequence
 
@@ -69,10 +69,17 @@ class LeadTimeResult(BaseModel, frozen=True):
     """The published quantiles, beside the two shortcuts that a planner would otherwise take."""
 
     days: int | str
-    """Or the attribute that holds each series' own."""
+    """Or weeks, or the attribute that holds each series' own."""
     published: RangeScores
     summed_quantiles: RangeScores
     independent_days: RangeScores
+
+
+class PeriodResult(BaseModel, frozen=True):
+    """Of the weeks or months that a horizon covers whole."""
+
+    period: str
+    published: RangeScores
 
 
 class TotalsResult(BaseModel, frozen=True):

@@ -1,4 +1,4 @@
-"""Scoring a backtest's lead-time demand and totals, from the tables that a night would have published."""
+"""Scoring a backtest's lead-time demand, periods and totals, from the tables that a night would have published."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,26 +10,28 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from deepglo.tasks.backtest.sum_results import LeadTimeResult, RangeScores, TotalsResult
-from deepglo.tasks.backtest.windows import Window
+from deepglo.tasks.backtest.sum_results import LeadTimeResult, PeriodResult, RangeScores, TotalsResult
+from deepglo.tasks.backtest.windows import Window, steps_since
 from deepglo.tasks.forecasts.group_sums import Run, Share, cut_into_runs
 from deepglo.tasks.forecasts.lead_time import lead_time_table
-from deepglo.tasks.forecasts.partition import Part
-from deepglo.tasks.forecasts.published import DAILY_FILE, LEAD_TIME_FILE, TOTALS_FILE
+from deepglo.tasks.forecasts.partition import Forecasting, Part
+from deepglo.tasks.forecasts.published import LEAD_TIME_FILE, TOTALS_FILE
 from deepglo.tasks.forecasts.row_groups import read_partition
-from deepglo.tasks.forecasts.tables import PUBLISHED
-from deepglo.tasks.settings.forecasting import ForecastSettings, level_name
+from deepglo.tasks.forecasts.tables import Tables
+from deepglo.tasks.settings.forecasting import PERIOD_FILES, ForecastSettings, level_name
+from deepglo.tasks.steps import Step
 from deepglo_core.data.forecast import quantile_column
 from deepglo_core.data.history import History, Mapper
 from deepglo_core.evaluation.actuals import Doubles
 from deepglo_core.evaluation.ranges import RangeSums, outcomes
 from deepglo_core.matching import rows_in
+from deepglo_core.planning.periods import Periods
 from deepglo_core.planning.totals import sum_by_group
 
 INDEPENDENT_FILE = "independent_days.parquet"
 
 Key = tuple[str, str, str]
-"""The model, the lead time or level, and the way in which the quantiles were made."""
+"""The model, the lead time, period or level, and the way in which the quantiles were made."""
 Found = list[tuple[Key, RangeSums]]
 
 
@@ -37,13 +39,16 @@ def _independent_days(part: Part) -> pa.Table:
     return lead_time_table(replace(part, forecast=replace(part.forecast, spread=part.forecast.spread.independent())))
 
 
-BACKTEST_TABLES = replace(PUBLISHED, by_series={**PUBLISHED.by_series, INDEPENDENT_FILE: _independent_days})
+def backtest_tables(job: Forecasting) -> Tables:
+    published = Tables.published(job)
+    return replace(published, by_series={**published.by_series, INDEPENDENT_FILE: _independent_days})
 
 
 @dataclass(frozen=True)
 class SumResults:
     lead_times: list[LeadTimeResult]
     totals: list[TotalsResult]
+    periods: list[PeriodResult]
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,10 @@ class _Backtest:
     """Each model's tables, for each window."""
     windows: Sequence[Window]
     settings: ForecastSettings
+
+    @property
+    def step(self) -> Step:
+        return Step.of(self.history.step)
 
     def amounts(self, path: Path, row_group: int) -> tuple[Doubles, Doubles]:
         names = list(map(quantile_column, self.settings.quantiles))
@@ -71,7 +80,7 @@ def score_sums(
     backtest = _Backtest(history, folders, windows, settings)
     with TemporaryDirectory(dir=work) as scratch:
         parts = mapper(partial(_score_partition, backtest, Path(scratch).resolve()), range(history.partitions))
-        lead_times = _add_up(found for found, _ in parts)
+        by_series = _add_up(found for found, _ in parts)
         runs = []
         for window in range(len(windows)):
             levels = zip(*(shares[window] for _, shares in parts), strict=True)
@@ -82,33 +91,40 @@ def score_sums(
     def scores(sums: RangeSums) -> RangeScores:
         return RangeScores.of(sums, settings.quantiles)
 
-    wanted, ways = settings.lead_times_in_use, [name for name in LeadTimeResult.model_fields if name != "days"]
+    wanted = settings.lead_times_in_use(backtest.step)
+    ways = [name for name in LeadTimeResult.model_fields if name != "days"]
     return {
         model: SumResults(
             [
-                LeadTimeResult(days=days, **{way: scores(lead_times[model, str(days), way]) for way in ways})
+                LeadTimeResult(days=days, **{way: scores(by_series[model, str(days), way]) for way in ways})
                 for days in ([wanted] if isinstance(wanted, str) else wanted)
-                if (model, str(days), ways[0]) in lead_times
+                if (model, str(days), ways[0]) in by_series
             ],
             [TotalsResult(level=key[1], published=scores(sums)) for key, sums in totals.items() if key[0] == model],
+            [
+                PeriodResult(period=period, published=scores(by_series[model, period, "period"]))
+                for period in settings.periods
+                if (model, period, "period") in by_series
+            ],
         )
         for model in folders
     }
 
 
 def _score_partition(backtest: _Backtest, scratch: Path, partition: int) -> tuple[Found, list[list[Share]]]:
-    """The lead times' error sums, and for each window and level, this partition's share of what happened."""
+    """The series' own error sums, and for each window and level, this partition's share of what happened."""
     history, settings = backtest.history, backtest.settings
-    panel = history.read(partition, (history.as_of.date() - backtest.windows[0].as_of).days + 1, 1)
+    panel = history.read(partition, steps_since(history, backtest.windows[0]) + 1, 1)
     keys, found, shares = list(panel.keys), [], []
     for number, window in enumerate(backtest.windows):
         folders = {model: paths[number] for model, paths in backtest.folders.items()}
-        forecast = read_partition(next(iter(folders.values())) / DAILY_FILE, partition, keys)[:: settings.horizon]
-        rows = rows_in(panel.series[keys], forecast)
+        forecast = read_partition(next(iter(folders.values())) / backtest.step.table, partition, keys)
+        rows = rows_in(panel.series[keys], forecast[:: settings.horizon])
         start = int(panel.dates.searchsorted(pd.Timestamp(window.first_date)))
         happened = outcomes(panel, slice(start, start + settings.horizon))[rows]
         for model, folder in folders.items() if len(rows) else ():
             found += _score_lead_times(backtest, model, folder, partition, happened)
+            found += _score_periods(backtest, model, folder, partition, happened, window)
         series = panel.series.iloc[rows]
         shares.append(
             [
@@ -120,11 +136,11 @@ def _score_partition(backtest: _Backtest, scratch: Path, partition: int) -> tupl
 
 
 def _score_lead_times(backtest: _Backtest, model: str, folder: Path, partition: int, happened: Doubles) -> Found:
-    wanted, levels = backtest.settings.lead_times_in_use, backtest.settings.quantiles
-    days = read_partition(folder / LEAD_TIME_FILE, partition, ["days"])["days"].to_numpy()
+    wanted, levels = backtest.settings.lead_times_in_use(backtest.step), backtest.settings.quantiles
+    days = read_partition(folder / LEAD_TIME_FILE, partition, [backtest.step.plural]).to_numpy()[:, 0]
     series = np.repeat(np.arange(len(happened)), len(days) // len(happened))
     mean, published = backtest.amounts(folder / LEAD_TIME_FILE, partition)
-    daily = backtest.amounts(folder / DAILY_FILE, partition)[1].reshape(len(happened), -1, len(levels))
+    daily = backtest.amounts(folder / backtest.step.table, partition)[1].reshape(len(happened), -1, len(levels))
     ways = {
         "published": published,
         "summed_quantiles": daily.cumsum(1)[series, days - 1],
@@ -137,6 +153,20 @@ def _score_lead_times(backtest: _Backtest, model: str, folder: Path, partition: 
         for name, rows in chosen.items()
         for way, quantiles in ways.items()
     ]
+
+
+def _score_periods(
+    backtest: _Backtest, model: str, folder: Path, partition: int, happened: Doubles, window: Window
+) -> Found:
+    settings, found = backtest.settings, Found()
+    for period in settings.periods:
+        periods = Periods.of(pd.date_range(window.first_date, window.last_date), period, settings.first_weekday)
+        whole = np.tile(periods.days == (7 if period == "week" else periods.first_days.days_in_month), len(happened))
+        summed = periods.sums(happened).transpose(0, 2, 1).reshape(len(whole), -1)
+        mean, quantiles = backtest.amounts(folder / PERIOD_FILES[period], partition)
+        sums = RangeSums.of(summed[whole], mean[whole], quantiles[whole], settings.quantiles)
+        found.append(((model, period, "period"), sums))
+    return found
 
 
 def _score_run(backtest: _Backtest, numbered: tuple[int, int, Run]) -> Found:

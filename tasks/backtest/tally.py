@@ -1,7 +1,7 @@
 """Adding up every model's errors, a partition at a time."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,21 +9,32 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from deepglo.tasks.backtest.windows import Window
+from deepglo.tasks.backtest.options import INCUMBENT
+from deepglo.tasks.backtest.windows import Window, steps_since
 from deepglo.tasks.forecasts.row_groups import read_partition
 from deepglo.tasks.settings.forecasting import ForecastSettings
+from deepglo.tasks.steps import Step
 from deepglo_core.data.forecast import quantile_column
 from deepglo_core.data.history import History
+from deepglo_core.data.panel import Floats
 from deepglo_core.errors import DataError
 from deepglo_core.evaluation import METRIC, Actuals, sum_errors
-from deepglo_core.evaluation.actuals import SCALE_DAYS, Doubles
+from deepglo_core.evaluation.actuals import SCALE_DAYS, Doubles, steps_in
 from deepglo_core.evaluation.differences import series_groups
+from deepglo_core.evaluation.rivals import rivalry_sums
 from deepglo_core.forecaster import Runtime
+from deepglo_core.matching import rows_in
 
 MOST_VALUES = 1000
 """A key or attribute with more values gets no breakdown."""
 PARTITIONS_AT_ONCE = 32
 SLOWEST_DECADE, NOT_SELLING = -2, -3
+RANKINGS = ("wql", "mean_wape")
+
+
+def beside(model: str, rival: str) -> str:
+    """Under which name a model's errors are to be compared with a rival's: the incumbent may lack some cells."""
+    return f"{model} beside {INCUMBENT}" if rival == INCUMBENT != model else model
 
 
 @dataclass(frozen=True)
@@ -35,11 +46,13 @@ class Tally:
     by_group: pd.DataFrame
     """(model, window, group of series)"""
     by_speed: pd.DataFrame
-    """(model, the power of ten of units a day)"""
+    """(model, the power of ten of units a step)"""
     by_attribute: dict[str, pd.DataFrame | None]
     """(model, value), or None where there are too many values."""
     series_won: pd.DataFrame
-    """(model): on how many series the first model `won` and `lost` against it."""
+    """(metric, model): on how many series the first model `won` and `lost` against it."""
+    rivalries: dict[str, Doubles]
+    """The first model against each other one."""
     series: pd.DataFrame
     """(partition, row) of each scored series: its `units`, and the first model's `miss` and worst `window`."""
 
@@ -70,7 +83,7 @@ def _tally_partition(
     settings: ForecastSettings,
     partition: int,
 ) -> Tally | None:
-    panel = history.read(partition, (history.as_of.date() - windows[0].as_of).days + SCALE_DAYS, 1)
+    panel = history.read(partition, steps_since(history, windows[0]) + steps_in(SCALE_DAYS, history.step), 1)
     if not len(panel):
         return None
     columns = [*panel.keys, "date", "mean", *map(quantile_column, settings.quantiles)]
@@ -78,12 +91,22 @@ def _tally_partition(
     subject = next(iter(tables))
     by_step, by_group, by_speed, misses = {}, {}, {}, []
     by_series: dict[str, pd.DataFrame] = {}
+    rivalries = {model: np.zeros((3, 3)) for model in tables if model != subject}
+    lead_time = settings.lead_time_compared(Step.of(history.step))
     for number, window in enumerate(windows):
         actuals = Actuals.of(panel, pd.Timestamp(window.as_of), settings.horizon)
-        for model, paths in tables.items():
-            sums = sum_errors(read_partition(paths[number], partition, columns), settings.quantiles, actuals)
-            if sums.total[["days", "stockout_days"]].sum() != np.isfinite(actuals.sales).sum():
-                raise RuntimeError(f"{paths[number]} does not forecast every known day of partition {partition} once")
+        forecasts = {model: read_partition(paths[number], partition, columns) for model, paths in tables.items()}
+        means = {model: _means(table, actuals) for model, table in forecasts.items()}
+        for model in rivalries:
+            rivalries[model] += rivalry_sums(actuals, means[subject], means[model], lead_time)
+        scored_on = {model: (table, actuals) for model, table in forecasts.items()}
+        if INCUMBENT in tables:
+            shared = replace(actuals, sales=np.where(np.isnan(means[INCUMBENT]), np.float32(np.nan), actuals.sales))
+            scored_on |= {beside(model, INCUMBENT): (table, shared) for model, table in forecasts.items()}
+        for model, (table, known) in scored_on.items():
+            sums = sum_errors(table, settings.quantiles, known)
+            if sums.total[["days", "stockout_days"]].sum() != np.isfinite(known.sales).sum():
+                raise RuntimeError(f"{model} does not forecast every known day of partition {partition} once")
             by_step[model, number] = sums.by_step
             by_group[model, number] = sums.by_series.groupby(groups).sum()
             by_speed[model, number] = sums.by_series.groupby(_decades(actuals.speed)).sum()
@@ -97,8 +120,13 @@ def _tally_partition(
             return None
         return pd.concat({model: sums.groupby(values).sum() for model, sums in by_series.items()})
 
-    losses = pd.DataFrame({model: sums[METRIC["wql"].numerator] for model, sums in by_series.items()})
-    leads = losses.sub(losses[subject], axis=0)
+    leads = pd.DataFrame(
+        {
+            (name, model): (by_series[model] - by_series[beside(subject, model)])[METRIC[name].numerator]
+            for name in RANKINGS
+            for model in tables
+        }
+    )
     own = by_series[subject]
     series = pd.DataFrame(
         {"units": own["units"], "miss": own[METRIC["wape"].numerator], "window": np.argmax(misses, 0)}
@@ -110,8 +138,17 @@ def _tally_partition(
         by_speed=pd.concat(by_speed).groupby(level=[0, 2]).sum(),
         by_attribute={str(name): by_value(values) for name, values in panel.series.items()},
         series_won=pd.DataFrame({"won": (leads > 0).sum(), "lost": (leads < 0).sum()}),
+        rivalries=rivalries,
         series=pd.concat({partition: scored}),
     )
+
+
+def _means(table: pd.DataFrame, actuals: Actuals) -> Floats:
+    """(series, dates). NaN where the table has no row."""
+    series, step = rows_in(actuals.keys, table[list(actuals.keys)]), actuals.dates.get_indexer(pd.Index(table["date"]))
+    means, found = np.full(actuals.sales.shape, np.nan, np.float32), (series >= 0) & (step >= 0)
+    means[series[found], step[found]] = table["mean"].to_numpy()[found]
+    return means
 
 
 def _decades(speed: Doubles) -> np.ndarray[Any, Any]:
@@ -133,6 +170,7 @@ def _add(tallies: Sequence[Tally]) -> Tally:
         by_speed=_total([tally.by_speed for tally in tallies]),
         by_attribute={name: by_value(name) for name in tallies[0].by_attribute},
         series_won=_total([tally.series_won for tally in tallies]),
+        rivalries={model: np.sum([one.rivalries[model] for one in tallies], 0) for model in tallies[0].rivalries},
         series=pd.concat([tally.series for tally in tallies]),
     )
 

@@ -1,27 +1,16 @@
 """A backtest's outcome in plain words, for the report, the terminal and Prefect alike."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from deepglo.tasks.backtest.options import INCUMBENT, MEANINGS
 from deepglo.tasks.backtest.results import Comparison, Results
-from deepglo.tasks.reports.wording import counted, day, listed, number
+from deepglo.tasks.reports.wording import amount, counted, day, listed, number
 from deepglo_core.evaluation import METRIC, METRICS, Metric
 from deepglo_core.evaluation.differences import CONFIDENCE, FEWEST_PERIODS
+from deepglo_core.evaluation.rivals import Rivalry
 
 BASELINE = "seasonal_naive"
-MEANINGS = {
-    "challenger": "the new model",
-    "live": "the model in use",
-    "deepglo": "the full model",
-    "local": "without the shared patterns",
-    "global": "the shared patterns alone",
-    BASELINE: "repeating last week",
-    "paper": "DeepGLO as published",
-    "paper_local": "the published network alone",
-    "paper_global": "the published factor model alone",
-    "paper_plain_init": "the published network, without LeveledInit",
-    "dln": "the Deep Leveled Network",
-    "trmf": "factors with a linear autoregression",
-}
+SAME_STOCK, FAR_OFF = 0.01, 0.25
 
 
 @dataclass(frozen=True)
@@ -31,13 +20,15 @@ class Verdict:
     findings: list[str]
     cautions: list[str]
     """What must be said wherever the scores are shown."""
+    orders: list[str] = field(default_factory=list)
+    """What the replay of orders found, ending with what it is worth."""
 
 
 def verdict(results: Results) -> Verdict:
     windows = results.windows
     scope = (
         f"{counted(results.series, 'series', 'series')} from {results.source}, {counted(len(windows), 'window')} of "
-        f"{counted(results.horizon, 'day')}, {day(windows[0].first_date)} to {day(windows[-1].last_date)}"
+        f"{results.frequency.counted(results.horizon)}, {day(windows[0].first_date)} to {day(windows[-1].last_date)}"
     )
     winner, *others = results.ranking
     score = results.models[winner].scores[results.ranked_by]
@@ -45,12 +36,16 @@ def verdict(results: Results) -> Verdict:
         return Verdict(scope, "Nothing can be ranked: these windows hold no sales to score", [], _cautions(results))
     if not others:
         headline = f"{winner} has a {METRIC[results.ranked_by].label} of {number(score)}"
-        return Verdict(scope, headline, [], _cautions(results))
+        return Verdict(scope, headline, [], _cautions(results), _worth(results))
 
-    # The comparisons that a reader needs: with the baseline, with the runner-up, and with the model asked about.
-    rivals = [rival for rival in dict.fromkeys([BASELINE, others[0], results.subject]) if rival in others]
+    # The comparisons that a reader needs: with the runner-up, the forecast in use, and the model asked about.
+    rivals = [rival for rival in dict.fromkeys([others[0], INCUMBENT, results.subject]) if rival in others]
     findings = [_finding(results, results.comparison(winner, rival)) for rival in rivals]
-    return Verdict(scope, _headline(results, results.comparison(winner, rivals[0])), findings, _cautions(results))
+    findings += filter(
+        None, (_over_lead_time(results, one) for one in results.rivals if one.rival in (winner, *rivals))
+    )
+    headline = _headline(results, results.comparison(winner, others[0]))
+    return Verdict(scope, headline, findings, _cautions(results), _worth(results))
 
 
 def shown_metrics(results: Results) -> list[Metric]:
@@ -92,7 +87,7 @@ def interval(comparison: Comparison) -> str:
 def _headline(results: Results, against: Comparison) -> str:
     if not against.change:
         return f"{against.model} and {against.rival} are level"
-    margin = f"{lead(against)} than {against.rival}"
+    margin = f"{lead(against)} than {against.rival}" + ", the strongest rival" * (len(results.models) > 2)
     if all(is_clear(results.comparison(against.model, rival)) for rival in results.ranking[1:]):
         return f"{against.model} wins, with {margin}"
     return f"{against.model} leads, with {margin}" + ("" if is_clear(against) else ", which may be chance")
@@ -103,8 +98,9 @@ def _finding(results: Results, against: Comparison) -> str:
     if not against.change:
         return f"{against.model} has the same error as {rival}."
     pairs = zip(*(results.models[name].by_window for name in (against.model, against.rival)), strict=True)
-    wins = sum((ours.scores[against.metric] or 0) < (theirs.scores[against.metric] or 0) for ours, theirs in pairs)
-    record = f", and is ahead in {wins} of {len(results.windows)} windows" if len(results.windows) > 1 else ""
+    ahead = [(ours.scores[against.metric] or 0) < (theirs.scores[against.metric] or 0) for ours, theirs in pairs]
+    same_cells = all(one.covered == 1 for one in results.rivals if one.rival in (against.model, against.rival))
+    record = f", and is ahead in {sum(ahead)} of {len(ahead)} windows" if len(ahead) > 1 and same_cells else ""
     claim = f"{against.model} has {lead(against)} than {rival}{record}."
     if not interval(against):
         return f"{claim} No interval can be given."
@@ -112,17 +108,78 @@ def _finding(results: Results, against: Comparison) -> str:
     return f"{claim} {certainty}: the {CONFIDENCE:.0%} interval runs from {interval(against)}."
 
 
+def _over_lead_time(results: Results, rivalry: Rivalry) -> str | None:
+    if (gain := rivalry.over_lead_time.gain) is None or results.ranked_by != "mean_wape":
+        return None
+    return (
+        f"Over a lead time of {results.frequency.counted(rivalry.lead_time)}, {results.subject} has {_amount(gain)} "
+        f"{'less' if gain >= 0 else 'more'} error than {rivalry.rival}."
+    )
+
+
+def order_rows(results: Results) -> list[list[str]]:
+    """A header, then how each model's orders did as they are set. Columns that say nothing are left out."""
+    outcomes = {name: result.orders.as_set for name, result in results.models.items() if result.orders}
+    labels = {"stock": "Stock", "stock_value": "Its value", "lost": "Lost sales", "waste": "Waste", "cost": "Cost"}
+    shown = [name for name in labels if any(getattr(one, name) for one in outcomes.values())]
+    return [["Model", "Fill rate", *(labels[name] for name in shown)]] + [
+        [model, number(one.fill_rate), *(amount(getattr(one, name)) for name in shown)]
+        for model, one in outcomes.items()
+    ]
+
+
+def _worth(results: Results) -> list[str]:
+    subject, own = results.subject, results.models[results.subject].orders
+    if own is None or (fill_rate := own.as_set.fill_rate) is None:
+        return [] if own is None else ["No order arrived in time to meet any demand in these windows."]
+    replayed = {name: result.orders for name, result in results.models.items() if result.orders and name != subject}
+    held = {name: stock for name, orders in replayed.items() if (stock := orders.at(fill_rate))}
+    if not held or not (ours := own.at(fill_rate)):
+        return [f"{subject} met {number(fill_rate)} of demand. No rival's curve spans that rate, to compare stock at."]
+
+    def against(rival: str, stock: float) -> str:
+        change, unit = stock / held[rival] - 1, "units" if own.as_set.stock_value is None else "at unit cost"
+        direction = "less" if change <= 0 else "more"
+        return (
+            f"{_amount(change)} {direction} stock than {rival}: {amount(stock)} {unit}, against {amount(held[rival])}"
+        )
+
+    rival, sentences, how = INCUMBENT if INCUMBENT in held else min(held, key=held.__getitem__), [], ""
+    if not own.safety_stock and abs(own.as_set.held / ours - 1) > SAME_STOCK:
+        how = ", ordering by cost,"
+        sentences.append(
+            f"Holding every single series to `fill_rate`, {subject} needs {against(rival, own.as_set.held)}. With "
+            "`holding_cost` and `shortage_cost` alone, it puts the stock where it saves most sales."
+        )
+    if (strongest := min(held, key=held.__getitem__)) != rival:
+        sentences.append(f"Against the strongest rival, {subject}{how} needs {against(strongest, ours)}.")
+    return [*sentences, f"At the same fill rate of {number(fill_rate)}, {subject}{how} needs {against(rival, ours)}."]
+
+
 def _cautions(results: Results) -> list[str]:
-    cautions = [f"{name} has no scores. {cause}" for name, cause in results.failures.items()]
+    cautions = [*(f"{name} has no scores. {cause}" for name, cause in results.failures.items()), *results.remarks]
+    for one in results.rivals:
+        if one.covered < 1 and one.by_step.wape is not None:
+            gaps = " In its orders, the moving average fills the gaps." if results.models[one.rival].orders else ""
+            cautions.append(
+                f"{one.rival} covers {number(one.covered)} of the cells. Its scores are of those alone, and so is "
+                f"every comparison with it.{gaps}"
+            )
+    if INCUMBENT in results.models and abs(bias := results.models[INCUMBENT].scores["bias"] or 0) > FAR_OFF:
+        cautions.append(
+            f"The incumbent is {_amount(bias)} {'above' if bias > 0 else 'below'} sales in total. Check that it is "
+            f"in their units, and by {results.frequency}. On slow sellers, a forecast that is too low misses by less."
+        )
     if results.realised_plan:
         gaps = " wherever the plan itself had none" if results.plan_source else ""
         cautions.append(
             f"The realised values of {listed(results.realised_plan)} served as every model's plan{gaps}. "
             "A night knows only what was planned, so expect larger errors where plans change."
         )
-    if points := [name for name, result in results.models.items() if result.has_no_range]:
+    points = [name for name, result in results.models.items() if result.has_no_range]
+    if points and results.ranked_by == "mean_wape":
         cautions.append(
-            f"{listed(points)} gave one number and no range, which WQL and coverage punish. WAPE is the fairer test."
+            f"{listed(points)} gave one number and no range, which WQL and coverage punish, so the means are compared."
         )
     if len(results.windows) < FEWEST_PERIODS and len(results.models) > 1:
         cautions.append(

@@ -1,15 +1,17 @@
 """The stretches of the past that a backtest forecasts."""
 
 from collections.abc import Sequence
-from datetime import date, timedelta
+from datetime import date
 
 from pydantic import BaseModel
 
 from deepglo.tasks.errors import SettingsError
 from deepglo.tasks.reports.wording import counted
+from deepglo.tasks.steps import Step
 from deepglo_core.data.history import History
 
 FEWEST_TRAINING_DAYS = 14
+"""Or as many weeks."""
 
 
 class Window(BaseModel, frozen=True):
@@ -20,24 +22,33 @@ class Window(BaseModel, frozen=True):
     """None where the models were trained elsewhere."""
 
     @classmethod
-    def after(cls, as_of: date, horizon: int, trained_through: date | None = None) -> "Window":
-        first, last = as_of + timedelta(1), as_of + timedelta(horizon)
+    def after(cls, as_of: date, horizon: int, step: Step, trained_through: date | None = None) -> "Window":
+        first, last = step.after(as_of, 1), step.after(as_of, horizon)
         return cls(as_of=as_of, first_date=first, last_date=last, trained_through=trained_through)
 
 
 def back_to_back(history: History, count: int, horizon: int, retrain_every: int | None = None) -> list[Window]:
     """`count` windows, oldest first, the last of which ends on `history.as_of`."""
-    most = (history.length - FEWEST_TRAINING_DAYS) // horizon
+    step, most = Step.of(history.step), (history.length - FEWEST_TRAINING_DAYS) // horizon
     if count > most:
         fix = f"Ask for --windows {most} or fewer" if most > 0 else "Add earlier sales"
         raise SettingsError(
-            f"Too little history for {counted(count, 'window')} of {counted(horizon, 'day')}: that takes "
-            f"{count * horizon + FEWEST_TRAINING_DAYS:,} days of sales, {FEWEST_TRAINING_DAYS} of them to train on, "
+            f"Too little history for {counted(count, 'window')} of {step.counted(horizon)}: that takes "
+            f"{count * horizon + FEWEST_TRAINING_DAYS:,} {step}s of sales, {FEWEST_TRAINING_DAYS} of them to train on, "
             f"and there are {history.length:,}. {fix}, or shorten `horizon` under [forecast]."
         )
-    origins = [history.as_of.date() - timedelta(horizon * back) for back in range(count, 0, -1)]
+    origins = [step.after(history.as_of.date(), -horizon * back) for back in range(count, 0, -1)]
     every = retrain_every or count
-    return [Window.after(as_of, horizon, origins[number - number % every]) for number, as_of in enumerate(origins)]
+    return [Window.after(as_of, horizon, step, origins[place - place % every]) for place, as_of in enumerate(origins)]
+
+
+def steps_since(history: History, window: Window) -> int:
+    return Step.of(history.step).between(window.as_of, history.as_of.date())
+
+
+def has_last_year(history: History) -> bool:
+    """Whether any date of the windows has sales from 52 weeks before."""
+    return history.length > 52 * Step.of(history.step).per_week
 
 
 def by_training(windows: Sequence[Window]) -> dict[date, list[Window]]:

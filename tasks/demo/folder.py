@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 import tomli_w
 
-from deepglo.tasks.demo import events
+from deepglo.tasks.demo import events, stock
 from deepglo.tasks.demo.simulator import SALES_COLUMNS, Retailer, Simulation
 from deepglo.tasks.disk.atomic import STAGING_PREFIX, write_text
 from deepglo.tasks.errors import SettingsError
@@ -22,6 +22,7 @@ HEADER = """\
 
 """
 SALES, PLAN, ITEMS, OVERRIDES = "sales", "plan", "simulated-items.csv", "simulated-overrides.csv"
+STOCK, OPEN_ORDERS = "simulated-stock.csv", "simulated-open-orders.csv"
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ SCRIPT = Script()
 
 @dataclass(frozen=True)
 class DemoFolder:
-    """It only ever adds files, so a second run goes on from where the first stopped."""
+    """It replaces only the stock and open orders, so a second run goes on from where the first stopped."""
 
     root: Path
     script: Script
@@ -63,15 +64,17 @@ class DemoFolder:
         self._require_own()
         if not (self.root / SETTINGS_FILE).exists():
             write_text(self.root / SETTINGS_FILE, self._settings)
-        self._add(self.root / ITEMS, self._simulation.attributes)
+        self._add(self.root / ITEMS, stock.with_terms(self._simulation))
         self._add(self._drop(PLAN, "regular"), self._simulation.plan(first=self.nights[0] + timedelta(1)))
         self._add(self.root / OVERRIDES, events.overrides(self.nights[-1]))
         self._add(self._drop(SALES, "history"), self._simulation.sales(last=self.nights[0] - timedelta(1)))
 
     def deliver(self, night: date) -> None:
-        """The sales since the night before, and on the last night a change of plan."""
+        """The sales since the night before, the stock, and on the last night a change of plan."""
         first = max((day + timedelta(1) for day in self.nights if day < night), default=night)
         self._add(self._drop(SALES, night), self._simulation.sales(first, night))
+        for name, table in zip((STOCK, OPEN_ORDERS), stock.stock_on(self._simulation, night), strict=True):
+            write_text(self.root / name, table.to_csv(index=False, lineterminator="\n"))
         if night == self.nights[-1]:
             self._add(self._drop(PLAN, "promotion"), events.late_promotion(self._simulation))
 
@@ -99,6 +102,9 @@ class DemoFolder:
             "attributes": {"source": ITEMS},
             "plan": {"source": f"{PLAN}/simulated-*.csv"},
             "overrides": {"source": OVERRIDES},
+            "stock": {"source": STOCK},
+            "open_orders": {"source": OPEN_ORDERS},
+            "orders": stock.ORDERS,
             "forecast": {"horizon": self.script.horizon, "totals": [["category"], ["store"]]},
             "model": {"steps": self.script.steps},
         }

@@ -6,6 +6,7 @@ from statistics import median
 from deepglo.tasks.errors import Refused
 from deepglo.tasks.forecasts.summary import ForecastSummary
 from deepglo.tasks.reports.wording import listed, units
+from deepglo_core.ordering.notes import NO_ORDER, NOTES, ORDINARY
 
 VOLUME_CHECK = "forecast_volume"
 RUNAWAY_FACTOR = 10
@@ -27,8 +28,8 @@ def odd_overrides(summary: ForecastSummary) -> str | None:
     if not summary.absurd_overrides:
         return None
     return (
-        f"Overrides take {summary.absurd_overrides:,} series far beyond the best day that each has had, and are "
-        "published as written. Look for a slip in a factor or value: compare `mean` with `model_mean`."
+        f"Overrides take {summary.absurd_overrides:,} series far beyond the best {summary.frequency} that each has "
+        "had, and are published as written. Look for a slip in a factor or value: compare `mean` with `model_mean`."
     )
 
 
@@ -37,7 +38,20 @@ def odd_lead_times(summary: ForecastSummary) -> str | None:
     if not summary.lead_time_notes:
         return None
     causes = listed(f"{note.replace('_', ' the ')} for {count:,}" for note, count in summary.lead_time_notes.items())
-    return f"The lead time is {causes} series, so another stands in: see `days` and `days_note` in lead_time.parquet."
+    columns = f"`{summary.frequency.plural}` and `{summary.frequency.plural}_note`"
+    return f"The lead time is {causes} series, so another stands in: see {columns} in lead_time.parquet."
+
+
+def odd_orders(summary: ForecastSummary) -> str | None:
+    """Some sentences, if there are series with no quantity, or with stock that is in doubt."""
+    if not (orders := summary.orders):
+        return None
+    kinds = sorted(orders.notes.keys() - ORDINARY, key=lambda kind: (kind not in NO_ORDER, -orders.notes[kind], kind))
+    lines = [f"For {orders.notes[kind]:,} series: {NOTES[kind][0].lower()}{NOTES[kind][1:]}" for kind in kinds[:3]]
+    lacking = [f"No quantity is proposed for {orders.without_quantity:,} of {summary.series:,} series."]
+    return (
+        " ".join([*lacking * bool(orders.without_quantity), *lines, "See `note` in orders.parquet."]) if lines else None
+    )
 
 
 def check_volume(
@@ -60,12 +74,13 @@ def implausible_volume(
     sales = [total for total in summary.recent_sales if total is not None]
     if VOLUME_CHECK in accepted or not sales or not max(sales):
         return None
-    peak, usual = summary.model_peak, median(sales[-7:])
+    step = summary.frequency
+    peak, usual = summary.model_peak, median(sales[-step.per_week :])
     if precedent and _alike(peak, precedent.model_peak):
         return None
-    subject = f"The forecast from {summary.as_of} totals {units(peak)} on its busiest day"
+    subject = f"The forecast from {summary.as_of} totals {units(peak)} on its busiest {step}"
     if peak > RUNAWAY_FACTOR * max(sales):
-        return f"{subject}, over {RUNAWAY_FACTOR} times the busiest recent day's {units(max(sales))}."
+        return f"{subject}, over {RUNAWAY_FACTOR} times the busiest recent {step}'s {units(max(sales))}."
     if summary.sellable_series and peak < COLLAPSE_SHARE * usual:
         return f"{subject}, under {COLLAPSE_SHARE:.0%} of last week's usual {units(usual)}."
     return None
@@ -77,9 +92,8 @@ def _runaway_overrides(summary: ForecastSummary, precedent: ForecastSummary | No
     if precedent and _alike(peak, max(precedent.daily_totals)):
         return None
     if peak > RUNAWAY_FACTOR * own > 0 or peak < COLLAPSE_SHARE * own:
-        return (
-            f"Overrides take the busiest day of the forecast from {summary.as_of} from {units(own)} to {units(peak)}."
-        )
+        busiest = f"the busiest {summary.frequency} of the forecast from {summary.as_of}"
+        return f"Overrides take {busiest} from {units(own)} to {units(peak)}."
     return None
 
 

@@ -1,4 +1,4 @@
-"""`daily.parquet`: one row for each series and date."""
+"""`daily.parquet`, or `weekly.parquet` for weekly sales: one row for each series and date."""
 
 import numpy as np
 import pyarrow as pa

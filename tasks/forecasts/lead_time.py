@@ -1,6 +1,7 @@
-"""`lead_time.parquet`: one row for each series and lead time, with its demand over that many days."""
+"""`lead_time.parquet`: one row for each series and lead time, with its demand over that many days or weeks."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -11,12 +12,12 @@ from deepglo.tasks.forecasts import columns
 from deepglo.tasks.forecasts.partition import Part
 from deepglo.tasks.forecasts.reasons import main_reasons, moves
 from deepglo.tasks.settings.forecasting import DEFAULT_LEAD_TIMES
+from deepglo.tasks.steps import Step
+from deepglo_core.ordering.terms import read_duration, read_each
 from deepglo_core.planning.lead_time import running_demand
 
-NOTE = "days_note"
 NOTES = ("blank", "unreadable", "beyond_horizon")
-"""Why a series' `days` is not its own lead time."""
-_DAYS = r"(?i)^\s*([0-9]{1,9}(?:[.,][0-9]{1,2}|\.[0-9]+)?)\s*(?:d|days?)?\s*$"
+"""Why a series' row is not for its own lead time."""
 
 
 @dataclass(frozen=True)
@@ -30,9 +31,9 @@ class LeadTimes:
 
     @classmethod
     def of(cls, part: Part) -> "LeadTimes":
-        wanted, series = part.settings.lead_times_in_use, np.arange(len(part.panel))
+        wanted, series = part.settings.lead_times_in_use(part.step), np.arange(len(part.panel))
         if isinstance(wanted, str):
-            return cls(series, *_own_days(part.attributes((wanted,))[wanted], part.settings.horizon))
+            return cls(series, *_own_days(part.attributes((wanted,))[wanted], part.settings.horizon, part.step))
         return cls(np.repeat(series, len(wanted)), np.tile(np.array(wanted, np.int32), len(series)))
 
     def note_counts(self) -> dict[str, int]:
@@ -46,7 +47,7 @@ def lead_time_table(part: Part) -> pa.Table:
     table = {
         **columns.labels(forecast.keys, wanted.series),
         "as_of": pa.repeat(forecast.as_of.date(), len(wanted.days)),
-        "days": wanted.days,
+        part.step.plural: wanted.days,
         **columns.amounts(demand.mean[ends], demand.quantiles[ends], forecast.levels),
     }
     if part.reasons is not None:
@@ -54,14 +55,12 @@ def lead_time_table(part: Part) -> pa.Table:
         table[columns.MODEL_MEAN] = part.model.mean.cumsum(1, dtype=np.float64)[ends]
         table[columns.OVERRIDE_REASON] = main_reasons(moves(part, wanted.series[row], day, row), len(wanted.days))
     if wanted.notes is not None:
-        table[NOTE] = columns.text(NOTES, wanted.notes)
+        table[f"{part.step.plural}_note"] = columns.text(NOTES, wanted.notes)
     return pa.table(table)
 
 
-def _own_days(written: "pd.Series[str]", horizon: int) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
-    """Part of a day counts as a day. A series with no usable value still gets a true sum, and a note."""
-    codes, distinct = pd.factorize(written)
-    values = pd.Series(distinct, dtype=str)
-    days = np.ceil(values.str.extract(_DAYS)[0].str.replace(",", ".").astype(float).to_numpy())
-    notes = np.select([(values.str.strip() == "").to_numpy(bool), ~(days >= 1), days > horizon], [0, 1, 2], -1)
-    return np.where(days >= 1, days, DEFAULT_LEAD_TIMES[0]).clip(max=horizon).astype(np.int32)[codes], notes[codes]
+def _own_days(written: "pd.Series[str]", horizon: int, step: Step) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
+    """Part of a step counts as a step. A series with no usable value still gets a true sum, and a note."""
+    days = np.ceil(read_each(written, partial(read_duration, step_days=step.days)))
+    notes = np.select([(written.str.strip() == "").to_numpy(bool), ~(days >= 1), days > horizon], [0, 1, 2], -1)
+    return np.where(days >= 1, days, DEFAULT_LEAD_TIMES[step][0]).clip(max=horizon).astype(np.int32), notes

@@ -9,16 +9,16 @@ from deepglo.tasks.forecasts.override_scores import OverrideScore, add_up
 from deepglo.tasks.forecasts.published import Published
 from deepglo.tasks.project import Project
 from deepglo.tasks.reports.wording import number, units
+from deepglo.tasks.steps import Step
+from deepglo_core.evaluation.rivals import Rivalry
 
 ACCURACY_FILE = "accuracy.json"
-DRIFT_DAYS = 7
-"""Fewer scored days than this are too noisy to call drift."""
 DRIFT_WQL_RATIO = 1.1
 DRIFT_BIAS = 0.2
 
 
 class LiveScore(BaseModel, frozen=True):
-    """The model's own numbers of one earlier night, over those of its days that have passed. None is undefined."""
+    """The model's own numbers of one earlier night, over its days or weeks that have passed. None is undefined."""
 
     as_of: date
     model_id: str
@@ -29,6 +29,8 @@ class LiveScore(BaseModel, frozen=True):
     naive_wape: float | None
     bias: float | None
     coverage: float | None
+    rivals: tuple[Rivalry, ...] = ()
+    """The strongest first."""
 
 
 class Movement(BaseModel, frozen=True):
@@ -43,6 +45,7 @@ class Movement(BaseModel, frozen=True):
 class LiveAccuracy(Record, frozen=True):
     as_of: date
     horizon: int
+    frequency: Step = Step.DAY
     scores: tuple[LiveScore, ...] = ()
     """Newest forecast first."""
     movement: Movement | None = None
@@ -50,6 +53,8 @@ class LiveAccuracy(Record, frozen=True):
     """The first night of an unbroken run of drift, which is alerted once."""
     override_ledger: tuple[OverrideScore, ...] = ()
     """What the next night carries on from."""
+    remarks: tuple[str, ...] = ()
+    """On the incumbent's source."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -57,9 +62,14 @@ class LiveAccuracy(Record, frozen=True):
         return add_up(self.override_ledger)
 
     @property
+    def enough_days(self) -> int:
+        """Less than a week of sales is too noisy to call drift."""
+        return min(self.frequency.per_week, self.horizon)
+
+    @property
     def judged(self) -> LiveScore | None:
         """The newest forecast with enough scored days."""
-        return next((score for score in self.scores if score.days >= min(DRIFT_DAYS, self.horizon)), None)
+        return next((score for score in self.scores if score.days >= self.enough_days), None)
 
     @property
     def drift(self) -> str | None:
@@ -67,7 +77,7 @@ class LiveAccuracy(Record, frozen=True):
         score = self.judged
         if score is None:
             return None
-        subject = f"Over {score.days} days, the forecast from {score.as_of}"
+        subject = f"Over {self.frequency.counted(score.days)}, the forecast from {score.as_of}"
         if score.wql and score.naive_wql and score.wql > DRIFT_WQL_RATIO * score.naive_wql:
             return f"{subject} scored a WQL of {score.wql:.1%}, against {score.naive_wql:.1%} for seasonal naive."
         if score.bias and abs(score.bias) > DRIFT_BIAS:
@@ -75,7 +85,8 @@ class LiveAccuracy(Record, frozen=True):
         return None
 
     def table(self) -> tuple[list[str], list[list[str]]]:
-        header = ["Forecast from", "Days", "WQL", "Naive WQL", "WAPE", "Naive WAPE", "Bias", "In p10–p90"]
+        length = self.frequency.plural.title()
+        header = ["Forecast from", length, "WQL", "Naive WQL", "WAPE", "Naive WAPE", "Bias", "In p10–p90"]
         rows = [
             [
                 str(score.as_of),
@@ -87,6 +98,28 @@ class LiveAccuracy(Record, frozen=True):
             for score in self.scores
         ]
         return header, rows
+
+    def rival_table(self) -> tuple[list[str], list[list[str]]]:
+        """Of the judged forecast, or else the oldest."""
+        score = self.judged or self.scores[-1]
+        summed = f"Over {self.frequency.counted(score.rivals[0].lead_time if score.rivals else score.days)}"
+        header = [
+            f"Mean from {score.as_of} against",
+            "Covers",
+            f"WAPE by {self.frequency}",
+            "Rival's",
+            summed,
+            "Rival's",
+        ]
+        ways = [(one, (one.by_step, one.over_lead_time)) for one in score.rivals]
+        return header, [
+            [
+                one.rival,
+                number(one.covered, ".0%"),
+                *(number(wape) for way in both for wape in (way.wape, way.rival_wape)),
+            ]
+            for one, both in ways
+        ]
 
     def override_table(self) -> tuple[list[str], list[list[str]]]:
         header = ["Override", "Through", "Its miss", "Model's miss", "Outcome"]

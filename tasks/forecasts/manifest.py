@@ -13,6 +13,7 @@ from deepglo.tasks.forecasts.summary import ForecastSummary
 from deepglo.tasks.project import Project
 from deepglo.tasks.settings import Settings
 from deepglo.tasks.store import SalesStore
+from deepglo_core.ordering.terms import OrderSettings
 from deepglo_core.settings import Roles
 
 Origin = Literal["night", "rerun", "backfill", "restated"]
@@ -33,6 +34,7 @@ _RECORDED: dict[str, Any] = {
     },
     "calendar": True,
     "forecast": True,
+    "orders": True,
 }
 
 
@@ -86,8 +88,11 @@ class Manifest(Inputs, Record, frozen=True):
 
     def replayed(self, settings: Settings) -> Settings:
         """Today's settings, with those that shaped this forecast put back."""
-        sections = {}
+        orders = self.settings.get("orders")
+        sections = {"orders": orders and OrderSettings.model_validate(orders)}
         for name, recorded in self.settings.items():
+            if name in sections:
+                continue
             section = getattr(settings, name)
             sections[name] = type(section).model_validate(section.model_dump(exclude_unset=True) | recorded)
         return settings.model_copy(update=sections)

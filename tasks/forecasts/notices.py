@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from deepglo.tasks.forecasts.checks import odd_lead_times, odd_overrides
+from deepglo.tasks.forecasts.checks import odd_lead_times, odd_orders, odd_overrides
 from deepglo.tasks.forecasts.summary import ForecastSummary
 from deepglo.tasks.models.card import STAND_IN, ModelCard
 from deepglo.tasks.reports.wording import counted
@@ -10,15 +10,17 @@ from deepglo.tasks.validation import ValidationReport
 from deepglo.tasks.validation.report import HELD_BACK
 from deepglo_core.data.forecast import FALLBACK
 
+STOCK_CHECKS = ("stock", "open_orders")
+
 
 def validation_of(recorded: dict[str, Any] | None) -> ValidationReport | None:
     return ValidationReport.model_validate(recorded) if recorded else None
 
 
 def sales_set_aside(report: ValidationReport) -> bool:
-    """A faulty override or link and a held-back delivery are quarantined too, but make no day's sales unknown."""
+    """A bad override, link or count and a held-back delivery are quarantined too, but make no day's sales unknown."""
     return any(
-        problem.level == "quarantine" and problem.check not in ("overrides", "links", HELD_BACK)
+        problem.level == "quarantine" and problem.check not in ("overrides", "links", HELD_BACK, *STOCK_CHECKS)
         for problem in report.problems
     )
 
@@ -36,7 +38,7 @@ def validation_headline(report: ValidationReport) -> str:
 
 def notices(summary: ForecastSummary, card: ModelCard) -> list[str]:
     """What someone who orders from this forecast should know first."""
-    found = [card.outgrown(summary.as_of), odd_overrides(summary), odd_lead_times(summary)]
+    found = [card.outgrown(summary.as_of), odd_overrides(summary), odd_lead_times(summary), odd_orders(summary)]
     if card.name == STAND_IN:
         found.append(f"This forecast is seasonal naive, which repeats last week. {card.gate.reason}")
     if summary.fallbacks:
@@ -47,6 +49,6 @@ def notices(summary: ForecastSummary, card: ModelCard) -> list[str]:
     if summary.stale_series:
         found.append(
             f"Sales on {summary.as_of} are unknown for {counted(summary.stale_series, 'series', 'series')}. "
-            "Their forecasts rest on earlier days: see last_sales_date."
+            "Their forecasts rest on earlier ones: see last_sales_date."
         )
     return [notice for notice in found if notice]

@@ -6,15 +6,19 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from deepglo.tasks.forecasts.orders import Ordering
 from deepglo.tasks.forecasts.summary import RECENT_DAYS
 from deepglo.tasks.settings.forecasting import ForecastSettings
+from deepglo.tasks.steps import Step
 from deepglo.tasks.store import StoredHistory
 from deepglo_core.data.forecast import Forecast
 from deepglo_core.data.history import History
 from deepglo_core.data.panel import Flags, Panel
-from deepglo_core.fallback import with_fallbacks
+from deepglo_core.fallback import model_forecast
 from deepglo_core.forecaster import Forecaster, device_here
+from deepglo_core.ordering.orders import Orders
 from deepglo_core.planning.overrides import apply_overrides
+from deepglo_core.settings import DEFAULT_QUANTILES
 
 DELISTED, NOT_LAUNCHED, CLOSED = "delisted", "not_launched", "closed"
 
@@ -33,6 +37,11 @@ class Part:
     forecast: Forecast
     reasons: pd.Categorical | None
     """For each series and date, missing where no override applies. None if the project has no overrides."""
+    orders: Orders | None = None
+
+    @property
+    def step(self) -> Step:
+        return Step.of(self.panel.step)
 
     @property
     def overridden(self) -> Flags:
@@ -55,19 +64,27 @@ class Forecasting:
     model_id: str
     device: str = "cpu"
     overrides: pd.DataFrame | None = None
+    ordering: Ordering | None = None
+
+    @property
+    def step(self) -> Step:
+        return Step.of(self.history.step)
 
     def part(self, partition: int) -> Part:
-        rolled, settings, device = self.rolled, self.settings, device_here(self.device)
+        rolled, settings = self.rolled, self.settings
         panel = self.history.read(partition, max(rolled.days_back, RECENT_DAYS), rolled.days_ahead)
-        seen = panel.take(days=slice(max(panel.history - rolled.days_back, 0), None))
-        model = with_fallbacks(rolled.predict(seen, settings.horizon, settings.quantiles, device), panel)
+        # Orders need the whole distribution, however few quantiles are published.
+        levels = sorted({*settings.quantiles, *(DEFAULT_QUANTILES if self.ordering else ())})
+        model = model_forecast(rolled, panel, settings.horizon, levels, device_here(self.device))
         last_sales = self._last_sales(partition, panel)
         model = replace(model, method=self._methods(model, panel, last_sales))
-        part = Part(settings, self.model_id, panel, last_sales, model, model, None)
-        if self.overrides is None:
-            return part
-        overridden = apply_overrides(model, panel, self.overrides)
-        return replace(part, forecast=overridden.forecast, reasons=overridden.reasons())
+        forecast, reasons = model, None
+        if self.overrides is not None:
+            overridden = apply_overrides(model, panel, self.overrides)
+            forecast, reasons = overridden.forecast, overridden.reasons()
+        orders = self.ordering.plan(_at_levels(forecast, DEFAULT_QUANTILES), panel) if self.ordering else None
+        model, forecast = (_at_levels(one, settings.quantiles) for one in (model, forecast))
+        return Part(settings, self.model_id, panel, last_sales, model, forecast, reasons, orders)
 
     def _last_sales(self, partition: int, panel: Panel) -> NDArray[np.datetime64]:
         known = np.isfinite(panel.demand)
@@ -85,3 +102,9 @@ class Forecasting:
         was_listed = listed[:, : panel.history].any(1) | has_unread_past
         cases = [panel.can_sell[:, ahead].any(1), listed[:, ahead].any(1), was_listed]
         return np.select(cases, [model.method, CLOSED, DELISTED], NOT_LAUNCHED)
+
+
+def _at_levels(forecast: Forecast, levels: tuple[float, ...]) -> Forecast:
+    if forecast.levels == levels:
+        return forecast
+    return replace(forecast, levels=levels, quantiles=forecast.quantiles[..., np.isin(forecast.levels, levels)])

@@ -7,7 +7,7 @@ A revision counts from the moment that it is in place. The links follow from the
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +21,10 @@ from deepglo.tasks.forecasts.manifest import NIGHT_ORIGINS, Inputs, Manifest, Or
 from deepglo.tasks.forecasts.summary import ForecastSummary
 from deepglo.tasks.models.registry import Registry
 from deepglo.tasks.project import Project
+from deepglo.tasks.settings.forecasting import PERIOD_FILES
 from deepglo.tasks.store import SalesStore
 
-DAILY_FILE, LEAD_TIME_FILE, TOTALS_FILE = "daily.parquet", "lead_time.parquet", "totals.parquet"
+ORDERS_FILE, LEAD_TIME_FILE, TOTALS_FILE = "orders.parquet", "lead_time.parquet", "totals.parquet"
 MANIFEST_FILE, REPORT_FILE = "manifest.json", "report.html"
 
 
@@ -60,7 +61,8 @@ class Published:
 
     def accepted_volume(self, as_of: date) -> ForecastSummary | None:
         """The newest forecast whose total someone accepted, from the horizon's worth of nights up to a date."""
-        days = (as_of - timedelta(age) for age in range(self._project.settings.forecast.horizon + 1))
+        settings = self._project.settings
+        days = (settings.step.after(as_of, -age) for age in range(settings.forecast.horizon + 1))
         manifests = (manifest for day in days for manifest in reversed(self.revisions(day)))
         return next((manifest.summary for manifest in manifests if VOLUME_CHECK in manifest.accepted), None)
 
@@ -74,10 +76,11 @@ class Published:
     def is_whole(self, manifest: Manifest) -> bool:
         """False if someone has deleted or cut short one of its tables."""
         folder = self.folder(manifest)
+        periods = [PERIOD_FILES[period] for period in manifest.settings["forecast"].get("periods", ())]
         try:
-            rows: int = pq.read_metadata(folder / DAILY_FILE).num_rows
-            for sums in (LEAD_TIME_FILE, TOTALS_FILE):
-                pq.read_metadata(folder / sums)
+            rows: int = pq.read_metadata(folder / manifest.summary.frequency.table).num_rows
+            for file in (LEAD_TIME_FILE, TOTALS_FILE, *periods, *([ORDERS_FILE] if manifest.summary.orders else [])):
+                pq.read_metadata(folder / file)
         except (FileNotFoundError, pa.ArrowInvalid):
             return False
         return rows == manifest.summary.series * manifest.summary.horizon

@@ -9,9 +9,12 @@ from numpy.typing import NDArray
 
 from deepglo.tasks.forecasts.lead_time import NOTES, LeadTimes
 from deepglo.tasks.forecasts.partition import Forecasting, Part
-from deepglo.tasks.forecasts.summary import RECENT_DAYS, ForecastSummary
+from deepglo.tasks.forecasts.summary import RECENT_DAYS, ForecastSummary, OrdersSummary
 from deepglo_core.data.forecast import FALLBACK
+from deepglo_core.evaluation.actuals import own_sales
 from deepglo_core.fallback import absurd, require_mostly_sound
+from deepglo_core.ordering.notes import NOTES as ORDER_NOTES
+from deepglo_core.ordering.orders import Orders
 
 
 @dataclass(frozen=True)
@@ -24,10 +27,12 @@ class PartSummary:
     """(2, horizon): the published total, and the model's own."""
     recent: NDArray[np.float64]
     """(2, days): total sales, and how many series' are known."""
+    orders: dict[str, float]
+    """Sums by the name of their field in `OrdersSummary`, or of their kind of note."""
 
     @classmethod
     def of(cls, part: Part) -> "PartSummary":
-        panel, recent = part.panel, part.panel.demand[:, -RECENT_DAYS:]
+        panel, recent = part.panel, own_sales(part.panel, slice(-RECENT_DAYS, None))
         flags = {
             "stale_series": part.last_sales < panel.as_of.to_datetime64(),
             "sellable_series": panel.can_sell[:, panel.history : panel.history + part.settings.horizon].any(1),
@@ -42,7 +47,24 @@ class PartSummary:
             counts=Counter({name: int(flagged.sum()) for name, flagged in flags.items()}),
             daily=np.stack([one.mean.sum(0, dtype=np.float64) for one in (part.forecast, part.model)]),
             recent=np.stack([np.nansum(recent, 0, dtype=np.float64), np.isfinite(recent).sum(0)]),
+            orders=_order_sums(part.orders) if part.orders else {},
         )
+
+
+def _order_sums(orders: Orders) -> dict[str, float]:
+    outlook, ordering = orders.outlook, orders.outlook.quantity > 0
+    amounts = {name: getattr(outlook, name) for name in ("demand", "lost", "lost_before_arrival", "waste")}
+    counts = {"series": ordering, "without_quantity": np.isnan(outlook.quantity), **orders.notes}
+    sums = {name: float(np.nansum(values)) for name, values in (amounts | counts | {"units": outlook.quantity}).items()}
+    return sums | {"value": float((outlook.quantity * orders.terms.unit_cost)[ordering].sum())}
+
+
+def _summarise_orders(parts: Sequence[PartSummary]) -> OrdersSummary:
+    sums = {
+        name: sum(part.orders.get(name, 0) for part in parts) for name in (*OrdersSummary.model_fields, *ORDER_NOTES)
+    }
+    notes = {kind: sums[kind] for kind in ORDER_NOTES if sums[kind]}
+    return OrdersSummary.model_validate(sums | {"notes": notes, "value": sums["value"] if sums["value"] > 0 else None})
 
 
 def summarise(job: Forecasting, parts: Sequence[PartSummary]) -> ForecastSummary:
@@ -55,6 +77,7 @@ def summarise(job: Forecasting, parts: Sequence[PartSummary]) -> ForecastSummary
     sales, known = np.sum([part.recent for part in parts], 0)
     return ForecastSummary(
         as_of=job.history.as_of.date(),
+        frequency=job.step,
         series=methods.total(),
         partitions=job.history.partitions,
         methods=dict(sorted(methods.items())),
@@ -66,4 +89,5 @@ def summarise(job: Forecasting, parts: Sequence[PartSummary]) -> ForecastSummary
         recent_sales=[float(total) if count else None for total, count in zip(sales, known, strict=True)],
         daily_totals=published.tolist(),
         model_totals=None if job.overrides is None else model.tolist(),
+        orders=_summarise_orders(parts) if job.ordering else None,
     )

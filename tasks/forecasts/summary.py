@@ -4,13 +4,40 @@ from datetime import date
 
 from pydantic import BaseModel
 
+from deepglo.tasks.reports.wording import amount
+from deepglo.tasks.steps import Step
 from deepglo_core.data.forecast import FALLBACK
 
 RECENT_DAYS = 56
+"""Or as many weeks, like every count of days in a summary."""
+
+
+class OrdersSummary(BaseModel, frozen=True):
+    series: int
+    """Those that order something."""
+    without_quantity: int
+    units: float
+    value: float | None
+    """At unit cost. None unless every order has one."""
+    demand: float
+    lost: float
+    lost_before_arrival: float
+    waste: float
+    notes: dict[str, int]
+    """How many series have each kind of note."""
+
+    @property
+    def sentence(self) -> str:
+        return f"The orders come to {amount(self.units)} units, for {self.series:,} series."
+
+    @property
+    def fill_rate(self) -> float | None:
+        return 1 - self.lost / self.demand if self.demand else None
 
 
 class ForecastSummary(BaseModel, frozen=True):
     as_of: date
+    frequency: Step = Step.DAY
     series: int
     partitions: int
     methods: dict[str, int]
@@ -30,6 +57,7 @@ class ForecastSummary(BaseModel, frozen=True):
     """The sum of the means on each day after `as_of`."""
     model_totals: list[float] | None = None
     """The same before overrides. None if the project has none."""
+    orders: OrdersSummary | None = None
 
     @property
     def horizon(self) -> int:

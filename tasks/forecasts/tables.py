@@ -12,13 +12,15 @@ import pyarrow as pa
 from deepglo.tasks.disk.atomic import STAGING_PREFIX
 from deepglo.tasks.forecasts.daily import daily_table
 from deepglo.tasks.forecasts.lead_time import lead_time_table
+from deepglo.tasks.forecasts.orders import PROJECTION_FILE, Ordering, orders_table, projection_table
 from deepglo.tasks.forecasts.partition import Forecasting, Part
-from deepglo.tasks.forecasts.published import DAILY_FILE, LEAD_TIME_FILE, TOTALS_FILE
+from deepglo.tasks.forecasts.periods import period_table
+from deepglo.tasks.forecasts.published import LEAD_TIME_FILE, ORDERS_FILE, TOTALS_FILE
 from deepglo.tasks.forecasts.row_groups import mapped, put_aside, write_row_groups
 from deepglo.tasks.forecasts.summarising import PartSummary, summarise
 from deepglo.tasks.forecasts.summary import ForecastSummary
 from deepglo.tasks.forecasts.totals import LevelShare, share_of_totals, totals_parts
-from deepglo.tasks.settings.forecasting import ForecastSettings
+from deepglo.tasks.settings.forecasting import PERIOD_FILES, ForecastSettings
 from deepglo_core.data.history import History, Mapper
 from deepglo_core.forecaster import Forecaster, Runtime
 
@@ -31,8 +33,11 @@ class Tables:
     """By file name. Row group p of each is partition p."""
     totals: bool
 
-
-PUBLISHED = Tables({DAILY_FILE: daily_table, LEAD_TIME_FILE: lead_time_table}, totals=True)
+    @classmethod
+    def published(cls, job: Forecasting) -> "Tables":
+        periods = {PERIOD_FILES[period]: partial(period_table, period) for period in job.settings.periods}
+        orders = {ORDERS_FILE: orders_table, PROJECTION_FILE: projection_table} if job.ordering else {}
+        return cls({job.step.table: daily_table, LEAD_TIME_FILE: lead_time_table, **periods, **orders}, totals=True)
 
 
 @dataclass(frozen=True)
@@ -50,14 +55,17 @@ def write_forecast(
     model_id: str,
     folder: Path,
     overrides: pd.DataFrame | None = None,
+    ordering: Ordering | None = None,
 ) -> ForecastSummary:
     """Roll a forecaster to `history.as_of`, and write the published tables."""
-    job = Forecasting(forecaster.roll(history, runtime), history, settings, model_id, runtime.device, overrides)
+    rolled = forecaster.roll(history, runtime)
+    job = Forecasting(rolled, history, settings, model_id, runtime.device, overrides, ordering)
     return write_tables(job, runtime.map, folder)
 
 
-def write_tables(job: Forecasting, mapper: Mapper, folder: Path, tables: Tables = PUBLISHED) -> ForecastSummary:
+def write_tables(job: Forecasting, mapper: Mapper, folder: Path, tables: Tables | None = None) -> ForecastSummary:
     """Forecast each partition once. `folder` is a draft that no reader sees."""
+    tables = tables or Tables.published(job)
     folder.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=STAGING_PREFIX, dir=folder) as name:
         scratch = Path(name).resolve()

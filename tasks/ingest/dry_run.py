@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from deepglo.tasks.errors import Refused
+from deepglo.tasks.forecasts.by_series import OPEN_ORDERS_TABLE, STOCK_TABLE
 from deepglo.tasks.ingest.admission import held_back
 from deepglo.tasks.ingest.staging import Staged, discard, stage
 from deepglo.tasks.project import Project
@@ -50,6 +51,9 @@ class Understood(BaseModel, frozen=True):
     past: tuple[str, ...] = ()
     overrides: int | None = None
     """How many sound rows reach past `as_of`."""
+    counted_series: int | None = None
+    """How many have a stock count."""
+    open_orders: int | None = None
     files: int = 0
     outcome: Outcome
     problems: tuple[Problem, ...]
@@ -66,6 +70,8 @@ class Understood(BaseModel, frozen=True):
             "Known ahead": ", ".join(f"{column} ({kind})" for column, kind in self.known.items()),
             "Known afterwards": ", ".join(self.past),
             "Overrides": self.overrides is not None and f"{self.overrides:,} after {self.as_of}",
+            "Stock": self.counted_series is not None and f"counted for {self.counted_series:,} series",
+            "Open orders": self.open_orders is not None and f"{self.open_orders:,}",
         }
         yield from (f"{name:<18}{value}" for name, value in facts.items() if value)
         yield ""
@@ -113,7 +119,10 @@ def _understood(staged: Staged, report: ValidationReport) -> Understood:
         overrides = read_overrides(snapshot, report.as_of)
         forecast = StoredHistory.of(snapshot, report.as_of, announcing=True).series(columns=[SERIES, FIRST])
         new = int((~forecast[SERIES].isin(series)).sum())
+    counts, orders = snapshot.table(STOCK_TABLE), snapshot.table(OPEN_ORDERS_TABLE)
     return Understood(
+        counted_series=None if counts is None else int(series.isin(counts[SERIES]).sum()),
+        open_orders=None if orders is None else len(orders),
         files=len(staged.files),
         series=len(series),
         new_series=new,

@@ -22,6 +22,7 @@ from deepglo.tasks.ingest.links import take_in_links
 from deepglo.tasks.ingest.overrides import take_in_overrides
 from deepglo.tasks.ingest.plan import PlanIntake
 from deepglo.tasks.ingest.reading import Batch, Read, Reading, in_batches, read_batch, too_many_series
+from deepglo.tasks.ingest.stock import take_in_stock
 from deepglo.tasks.progress import report_progress
 from deepglo.tasks.project import Project
 from deepglo.tasks.reports.wording import counted
@@ -255,7 +256,7 @@ class _Staging:
             self.problems.append(Problem(check="frequency", level="refuse", found=found, fix=fix, value="daily"))
 
     def _look_ahead(self, series: pd.DataFrame, attributes: pd.DataFrame | None, *, attributes_failed: bool) -> None:
-        """Take in the plan and the links, the new items that they name, and then the overrides of them all."""
+        """Take in the plan and the links, the new items that they name, and then the overrides and stock of all."""
         draft, of_plan = PlanIntake(self.project, self.draft, series, attributes).run(reread=self.reread)
         draft, of_links = take_in_links(self.project, draft, series)
         fill_links(draft, self.mapper)
@@ -268,8 +269,16 @@ class _Staging:
             [known, *(table.reindex(columns=known.columns, fill_value="") for table in others if table is not None)],
             ignore_index=True,
         )
-        self.draft, of_overrides = take_in_overrides(self.project, draft, known)
-        self.problems += [*of_plan, *of_links, *of_new_items, *unmatched_plan_rows(draft, known), *of_overrides]
+        draft, of_overrides = take_in_overrides(self.project, draft, known)
+        self.draft, of_stock = take_in_stock(self.project, draft, known)
+        self.problems += [
+            *of_plan,
+            *of_links,
+            *of_new_items,
+            *unmatched_plan_rows(draft, known),
+            *of_overrides,
+            *of_stock,
+        ]
 
     def _days_lost(self) -> Iterator[Problem]:
         """Starting again from the present files must not quietly cost the history that only the store has."""

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from deepglo.tasks.disk.records import Record
 from deepglo.tasks.settings import Settings
+from deepglo.tasks.steps import Step
 from deepglo_core.data.meaning import all_roles
 from deepglo_core.settings import ModelSettings, Roles
 
@@ -37,6 +38,8 @@ class ModelCard(Record, frozen=True):
     commit: int
     """With `trained_through`, `history_days` and `series`, this identifies the training data."""
     history_days: int
+    """Or weeks."""
+    frequency: Step = Step.DAY
     series: int
     horizon: int
     key_columns: tuple[str, ...]
@@ -48,6 +51,8 @@ class ModelCard(Record, frozen=True):
 
     def misfit(self, settings: Settings) -> str | None:
         """Why it cannot forecast what the settings ask for. Sizes and the seed matter only to the next training."""
+        if settings.step != self.frequency:
+            return f"The sales are {settings.step.adjective}, and it was trained on {self.frequency.adjective} ones."
         if settings.forecast.horizon > self.horizon:
             return f"`horizon` is {settings.forecast.horizon}, and it was trained for {self.horizon}."
         trained: dict[str, Any] = {
@@ -73,12 +78,11 @@ class ModelCard(Record, frozen=True):
 
     def outgrown(self, as_of: date) -> str | None:
         """A notice, once there is twice the history that it was trained on."""
-        days = self.history_days + (as_of - self.trained_through).days
+        days = self.history_days + self.frequency.between(self.trained_through, as_of)
         if days < 2 * self.history_days:
             return None
-        return (
-            f"Model {self.id} was trained on {self.history_days} days, and there are now {days}. Run `deepglo train`."
-        )
+        then = self.frequency.counted(self.history_days)
+        return f"Model {self.id} was trained on {then}, and there are now {days}. Run `deepglo train`."
 
 
 def _shown(value: object) -> str:

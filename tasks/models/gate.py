@@ -1,7 +1,7 @@
 """The gate: a challenger goes live only if it does well enough on the last window, which it has not seen."""
 
 from dataclasses import dataclass, replace
-from datetime import date, timedelta
+from datetime import date
 from pathlib import Path
 
 from deepglo.tasks.backtest.gate import GATE_METRIC, score_last_window
@@ -10,6 +10,7 @@ from deepglo.tasks.models.card import STAND_IN, GateResult
 from deepglo.tasks.models.registry import Registry
 from deepglo.tasks.models.selection import usable_live_model
 from deepglo.tasks.project import Project
+from deepglo.tasks.steps import Step
 from deepglo_core.data.history import History
 from deepglo_core.errors import ModelError
 from deepglo_core.forecaster import Runtime
@@ -27,14 +28,15 @@ class Window:
     origin: date
     """The challenger's last training day."""
     days: int
+    step: Step = Step.DAY
 
 
 def gate_window(history: History, horizon: int) -> Window | None:
     """The last horizon, or the last third of a short history. None if that would tell nothing."""
-    days = min(horizon, history.length // 3)
+    days, step = min(horizon, history.length // 3), Step.of(history.step)
     if days < min(horizon, SHORTEST_WINDOW) or history.length - days < FEWEST_TRAINING_DAYS:
         return None
-    return Window(history.as_of.date() - timedelta(days), days)
+    return Window(step.after(history.as_of.date(), -days), days, step)
 
 
 def run_gate(
@@ -66,7 +68,7 @@ def run_gate(
 
 
 def decide(window: Window, challenger_wql: float | None, rival: str, rival_wql: float | None) -> GateResult:
-    first, last = window.origin + timedelta(1), window.origin + timedelta(window.days)
+    first, last = window.step.after(window.origin, 1), window.step.after(window.origin, window.days)
     if challenger_wql is None or rival_wql is None:
         reason = f"Nothing was sold from {first} to {last}, so the gate has nothing to score."
         return GateResult(outcome="skipped", reason=reason, first_day=first, last_day=last)

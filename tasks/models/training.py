@@ -66,6 +66,7 @@ def register(
         kept_from=Published(project).kept_from(trained_through),
         commit=commit,
         history_days=history.length,
+        frequency=settings.step,
         series=without_new_items(history).series_count,
         horizon=settings.forecast.horizon,
         key_columns=settings.sales.keys,

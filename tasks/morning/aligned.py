@@ -1,4 +1,4 @@
-"""One partition of a daily table as arrays, with its series in the order of today's panel."""
+"""One partition of a daily or weekly table as arrays, with its series in the order of today's panel."""
 
 from dataclasses import dataclass
 from datetime import date
@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from deepglo.tasks.forecasts.columns import MODEL_MEAN, OVERRIDE_REASON, band_columns
 from deepglo.tasks.forecasts.manifest import Inputs
-from deepglo.tasks.forecasts.published import DAILY_FILE
 from deepglo.tasks.forecasts.summary import ForecastSummary
+from deepglo.tasks.steps import Step
 from deepglo_core.data.panel import Floats
 from deepglo_core.matching import rows_in
 
@@ -30,11 +30,17 @@ class Edition:
     horizon: int
     partitions: int
     levels: tuple[float, ...]
+    step: Step
 
     @classmethod
     def of(cls, folder: Path, inputs: Inputs, summary: ForecastSummary) -> "Edition":
         levels = tuple(inputs.settings["forecast"]["quantiles"])
-        return cls(folder.resolve(), inputs.as_of, inputs.model_id, summary.horizon, summary.partitions, levels)
+        shape = summary.horizon, summary.partitions, levels, summary.frequency
+        return cls(folder.resolve(), inputs.as_of, inputs.model_id, *shape)
+
+    def age(self, today: date) -> int:
+        """In steps."""
+        return self.step.between(self.as_of, today)
 
     @property
     def band(self) -> dict[str, str]:
@@ -53,7 +59,7 @@ class Aligned:
 
     def __init__(self, edition: Edition, keys: pd.DataFrame, partition: int, partitions: int) -> None:
         self.edition, self.groups = edition, edition.groups_holding(partition, partitions)
-        self._path = edition.folder / DAILY_FILE
+        self._path = edition.folder / edition.step.table
         self._metadata = pq.read_metadata(self._path)
         self._numbers: dict[str, Floats] = {}
         theirs = pd.DataFrame({key: self._first_rows(key).to_pandas() for key in keys.columns})

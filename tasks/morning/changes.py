@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from deepglo.tasks.forecasts.live_scores import Movement
 from deepglo.tasks.morning.aligned import Aligned, Edition
-from deepglo.tasks.morning.plan_digest import read_digest
+from deepglo.tasks.morning.plan_digest import kept_cells
 from deepglo_core.data.forecast import FALLBACK
 from deepglo_core.data.panel import Flags, Panel
 
@@ -17,7 +17,7 @@ NEW, STOPPED = 0, 1
 
 
 def shared_days(tonight: Edition, previous: Edition) -> int:
-    return max(min(tonight.horizon, previous.horizon - (tonight.as_of - previous.as_of).days), 0)
+    return max(min(tonight.horizon, previous.horizon - previous.age(tonight.as_of)), 0)
 
 
 @dataclass(frozen=True)
@@ -33,10 +33,7 @@ class Changes:
 
     @classmethod
     def of(cls, panel: Panel, tonight: Aligned, digest: NDArray[np.uint16], previous: Aligned) -> "Changes":
-        days, age = (
-            shared_days(tonight.edition, previous.edition),
-            (tonight.edition.as_of - previous.edition.as_of).days,
-        )
+        days, age = shared_days(tonight.edition, previous.edition), previous.edition.age(tonight.edition.as_of)
         here, there = np.s_[:, :days], np.s_[:, age : age + days]
         now, before = tonight.mean[here].astype(np.float64), np.nan_to_num(previous.mean[there]).astype(np.float64)
         moved = np.abs(now - before)
@@ -46,7 +43,7 @@ class Changes:
 
         # Under an unchanged factor the mean keeps its ratio to the model's, and under an unchanged value it stays put.
         new_ratio = ~np.isclose(now * previous.model_mean[there], before * tonight.model_mean[here], rtol=1e-4, atol=0)
-        digest_before = read_digest(previous)
+        digest_before = kept_cells(previous, "digest", 0)
         applies = [
             ~previous.found,
             ~panel.can_sell[:, panel.history :][here].any(1),

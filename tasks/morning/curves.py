@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 DAYS_BACK, DAYS_AHEAD = 56, 56
-"""The most that a chart shows on each side of `as_of`."""
+"""The most days, or weeks, that a chart shows on each side of `as_of`."""
 _DIGITS = 4
 
 

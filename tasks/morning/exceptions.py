@@ -10,8 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from deepglo.tasks.morning.aligned import Aligned
-from deepglo.tasks.morning.changes import Changes
-from deepglo.tasks.morning.stakes import Stakes, weigh_stakes
+from deepglo.tasks.morning.stakes import Stakes
 from deepglo.tasks.reports.wording import clipped
 from deepglo_core.data.panel import Panel
 from deepglo_core.evaluation.actuals import Doubles
@@ -35,7 +34,7 @@ class Finding:
     """Where its series is in its partition. None for a group."""
     partition: int = 0
     note: str = ""
-    """The cause of a move, the days of a miss, or the id of a store."""
+    """The cause of a move, the days of a miss, the id of a store, or the reason for an order."""
 
 
 @dataclass(frozen=True)
@@ -78,17 +77,8 @@ def series_names(panel: Panel, rows: NDArray[np.intp]) -> list[str]:
     return [" · ".join(map(clipped, key)) for key in keys.itertuples(index=False)]
 
 
-def find_exceptions(
-    panel: Panel,
-    tonight: Aligned,
-    changes: Changes | None,
-    week_old: Aligned | None,
-    store: str | None,
-    partition: int,
-    quota: int,
-) -> Exceptions:
+def find_exceptions(panel: Panel, tonight: Aligned, kinds: Sequence[Stakes], partition: int, quota: int) -> Exceptions:
     """Up to `quota` series of each kind."""
-    kinds = weigh_stakes(panel, tonight, changes, week_old, store)
     findings = [finding for stakes in kinds for finding in _findings(stakes, panel, partition, quota)]
     overridden, by_reason = _overrides(tonight)
     counts = {stakes.kind: int(np.count_nonzero(stakes.stake)) for stakes in kinds}
@@ -113,7 +103,7 @@ def _findings(stakes: Stakes, panel: Panel, partition: int, quota: int) -> list[
             0 if stakes.before is None else float(stakes.before[row]),
             row=int(row),
             partition=partition,
-            note="" if stakes.notes is None else str(stakes.notes[row]),
+            note="" if stakes.notes is None else stakes.notes(int(row)),
         )
         for row, name in zip(rows, series_names(panel, rows), strict=True)
     ]

@@ -16,7 +16,7 @@ from deepglo.tasks.morning.changes import Changes
 from deepglo.tasks.morning.curves import DAYS_AHEAD, DAYS_BACK, encode_curves
 from deepglo.tasks.reports.wording import clipped
 from deepglo_core.data.panel import Panel
-from deepglo_core.evaluation.actuals import Doubles
+from deepglo_core.evaluation.actuals import Doubles, own_sales
 from deepglo_core.matching import rows_in
 
 MOST_LEVELS, MOST_GROUPS = 8, 24
@@ -49,7 +49,7 @@ class Level:
         rows = np.zeros(len(panel), np.intp)
         if columns:
             rows = rows_in(self.groups, panel.series[columns])
-        sales = panel.demand[:, -DAYS_BACK:]
+        sales = own_sales(panel, slice(-DAYS_BACK, None))
         moved = [changes.now, changes.before] if changes else [np.zeros(len(panel))] * 2
         values = np.column_stack([*moved, np.nan_to_num(sales), ~np.isnan(sales)])
         return np.asarray((rows == np.arange(len(self.groups))[:, None]) @ values)

@@ -3,17 +3,19 @@
 import base64
 import hashlib
 import json
-from datetime import timedelta
+from datetime import date
 from importlib.resources import files
 from typing import Any
 
 from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup
 
+from deepglo.tasks.business_dates import grid_of
 from deepglo.tasks.forecasts.notices import validation_of
 from deepglo.tasks.forecasts.published import REPORT_FILE, Draft
 from deepglo.tasks.models.registry import Registry
 from deepglo.tasks.morning.changes import CAUSES, shared_days
+from deepglo.tasks.morning.orders import ORDER_KINDS
 from deepglo.tasks.morning.portraits import Portrait, lead_time_columns
 from deepglo.tasks.morning.review import Review
 from deepglo.tasks.morning.stakes import MOVER
@@ -31,31 +33,36 @@ MOST_MOVERS = 8
 def write_report(project: Project, draft: Draft, review: Review | None) -> None:
     """Without a review, the page has only what the draft's summary tells."""
     card, summary = Registry(project).card(draft.inputs.model_id), draft.summary
+    grid = grid_of(project)
+    sales_end = grid.last_day(grid.step_of(summary.as_of))
     write_page(
         draft.folder / REPORT_FILE,
         PACKAGE,
         "morning.html",
         draft=draft,
         summary=summary,
+        step=summary.frequency,
         card=card,
         source=redact(project.settings.sales.source),
         key_columns=project.settings.sales.keys,
         validation=validation_of(draft.validation),
-        first_day=summary.as_of + timedelta(1),
-        last_day=summary.as_of + timedelta(summary.horizon),
+        first_day=summary.frequency.after(summary.as_of, 1),
+        last_day=summary.frequency.after(summary.as_of, summary.horizon),
         verdict=judge(draft, card, review),
         week_on_week=week_on_week(summary),
         review=review,
-        **(_reviewed(review) if review else {}),
+        **(_reviewed(review, sales_end) if review else {}),
     )
 
 
-def _reviewed(review: Review) -> dict[str, Any]:
+def _reviewed(review: Review, sales_end: date) -> dict[str, Any]:
     portraits = sorted(_fitting(review.portraits), key=lambda one: -one.volume)
     findings = review.exceptions.findings
     script = "\n".join((files(PACKAGE) / "templates" / name).read_text(encoding="utf-8") for name in SCRIPTS)
     data = {
         "asOf": str(review.tonight.as_of),
+        "salesEnd": str(sales_end),
+        "step": {"name": review.tonight.step, "days": review.tonight.step.days},
         "horizon": review.tonight.horizon,
         "daysBack": review.days_back,
         "band": list(review.tonight.band.values()),
@@ -69,7 +76,8 @@ def _reviewed(review: Review) -> dict[str, Any]:
         "script": Markup(script),
         "script_digest": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         "places": {(one.partition, one.row): place for place, one in enumerate(portraits)},
-        "exceptions": [one for one in findings if one.kind != MOVER],
+        "exceptions": [one for one in findings if one.kind not in (MOVER, *ORDER_KINDS)],
+        "orders": [one for one in findings if one.kind in ORDER_KINDS],
         "movers": [one for one in findings if one.kind == MOVER][:MOST_MOVERS],
         "causes": sorted((cause for cause in causes if cause[1]), key=lambda cause: -cause[-1]),
         "shared_days": shared_days(review.tonight, review.previous) if review.previous else 0,

@@ -1,6 +1,7 @@
-"""A digest of the plan behind each cell of a forecast, from which the next night can tell where it has changed."""
+"""What later nights need to know of each cell of a forecast: a digest of its plan, and what the incumbent said."""
 
 import zlib
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,17 +27,20 @@ def digest_plan(panel: Panel, horizon: int) -> NDArray[np.uint16]:
     return (digest >> 16).astype(np.uint16)
 
 
-def write_digest(edition: Edition, partition: int, digest: NDArray[np.uint16]) -> None:
+def keep_cells(edition: Edition, partition: int, cells: dict[str, Any]) -> None:
+    """Each is (series, horizon)."""
     (edition.folder / PLAN_FOLDER).mkdir(exist_ok=True)
-    np.savez_compressed(edition.folder / PLAN_FOLDER / f"{partition}.npz", digest=digest)
+    np.savez_compressed(edition.folder / PLAN_FOLDER / f"{partition}.npz", **cells)
 
 
-def read_digest(forecast: Aligned) -> NDArray[np.uint16] | None:
-    """None if that night's review did not finish."""
+def kept_cells(forecast: Aligned, name: str, missing: float) -> NDArray[Any] | None:
+    """None if that night did not keep them, as when its review did not finish."""
     parts = []
     for group in forecast.groups:
         if not (path := forecast.edition.folder / PLAN_FOLDER / f"{group}.npz").exists():
             return None
         with np.load(path) as file:
-            parts.append(file["digest"])
-    return forecast.arrange(np.concatenate(parts), 0)
+            if name not in file:
+                return None
+            parts.append(file[name])
+    return forecast.arrange(np.concatenate(parts), missing)

@@ -11,6 +11,7 @@ from deepglo.tasks.forecasts.published import LEAD_TIME_FILE
 from deepglo.tasks.morning.aligned import Aligned
 from deepglo.tasks.morning.curves import DAYS_AHEAD, DAYS_BACK, encode_curves
 from deepglo.tasks.morning.exceptions import series_names
+from deepglo.tasks.morning.orders import OrderReview
 from deepglo.tasks.morning.promotions import promotion_marks
 from deepglo.tasks.reports.wording import clipped
 from deepglo_core.data.forecast import quantile_column
@@ -44,7 +45,13 @@ def lead_time_columns(levels: tuple[float, ...]) -> list[str]:
 
 
 def portray(
-    panel: Panel, tonight: Aligned, previous: Aligned | None, partition: int, rows: Rows, promotions: tuple[str, ...]
+    panel: Panel,
+    tonight: Aligned,
+    previous: Aligned | None,
+    orders: OrderReview | None,
+    partition: int,
+    rows: Rows,
+    promotions: tuple[str, ...],
 ) -> list[Portrait]:
     edition, ahead = tonight.edition, min(tonight.edition.horizon, DAYS_AHEAD)
     days = slice(max(panel.history - DAYS_BACK, 0), panel.history + ahead)
@@ -57,7 +64,9 @@ def portray(
         curves[name] = tonight.numbers(column)[rows, :ahead]
     curves["model"] = np.where((codes >= 0).any(1, keepdims=True), tonight.model_mean[rows, :ahead], np.nan)
     if previous:
-        curves["before"] = previous.mean[rows, (edition.as_of - previous.edition.as_of).days :][:, :ahead]
+        curves["before"] = previous.mean[rows, previous.edition.age(edition.as_of) :][:, :ahead]
+    if orders:
+        curves["stock"] = orders.projected(rows, ahead)
     marks = {**promotion_marks(shown, promotions), "closed": ~shown.can_sell}
     if shown.stockout is not None:
         marks["stockout"] = (shown.stockout > 0) & shown.can_sell[:, : shown.history]
@@ -75,6 +84,7 @@ def portray(
             "total": _rounded(totals[i]),
             "reasons": [clipped(reasons[code]) for code in np.unique(codes[i][codes[i] >= 0])[:MOST_REASONS]],
             "leadTimes": lead_times[i][:MOST_LEAD_TIMES],
+            "order": orders.sentence(rows[i]) if orders else "",
         }
     sizes = volumes(panel, tonight)
     return [Portrait(partition, int(row), float(sizes[row]), chart) for row, chart in zip(rows, charts, strict=True)]
@@ -89,8 +99,8 @@ def _about(attributes: dict[Any, str]) -> str:
 
 
 def _lead_times(tonight: Aligned, panel: Panel) -> list[list[list[float]]]:
-    """For each series, rows of the days and then `lead_time_columns`."""
-    keys, columns = list(panel.keys), ["days", *lead_time_columns(tonight.edition.levels)]
+    """For each series, rows of the length and then `lead_time_columns`."""
+    keys, columns = list(panel.keys), [tonight.edition.step.plural, *lead_time_columns(tonight.edition.levels)]
     found: list[list[list[float]]] = [[] for _ in range(len(panel))]
     with pq.ParquetFile(tonight.edition.folder / LEAD_TIME_FILE) as file:
         table = file.read_row_groups(tonight.groups, [*keys, *columns], use_threads=False).to_pandas()

@@ -8,23 +8,28 @@ from typing import Any
 
 import numpy as np
 
+from deepglo.tasks.backtest.options import INCUMBENT
+from deepglo.tasks.forecasts.incumbent import Incumbent
 from deepglo.tasks.forecasts.live_scores import LiveAccuracy, newest_accuracy
 from deepglo.tasks.forecasts.manifest import NIGHT_ORIGINS
 from deepglo.tasks.forecasts.override_scores import OverrideScore
-from deepglo.tasks.forecasts.published import Draft, Published
+from deepglo.tasks.forecasts.published import ORDERS_FILE, Draft, Published
 from deepglo.tasks.morning.aligned import Aligned, Edition
 from deepglo.tasks.morning.changes import CAUSES, Changes, movement
 from deepglo.tasks.morning.curves import DAYS_BACK
 from deepglo.tasks.morning.earlier import Earlier, find_earlier
 from deepglo.tasks.morning.exceptions import SHOWN_PER_KIND, Exceptions, find_exceptions, largest
 from deepglo.tasks.morning.groups import Level, read_levels
+from deepglo.tasks.morning.orders import OrderReview
 from deepglo.tasks.morning.override_scoring import carry_on, score_overrides
-from deepglo.tasks.morning.plan_digest import digest_plan, write_digest
+from deepglo.tasks.morning.plan_digest import digest_plan, keep_cells
 from deepglo.tasks.morning.portraits import Portrait, portray, volumes
 from deepglo.tasks.morning.promotions import promotion_columns
-from deepglo.tasks.morning.scoring import NAIVE_DAYS_BACK, error_sums, live_score
+from deepglo.tasks.morning.scoring import Rivals, error_sums, live_score
+from deepglo.tasks.morning.stakes import weigh_stakes
 from deepglo.tasks.project import Project
 from deepglo_core.data.history import History
+from deepglo_core.errors import DeepGLOError
 from deepglo_core.evaluation.actuals import Doubles
 from deepglo_core.forecaster import Runtime
 
@@ -58,6 +63,7 @@ class _Part:
     """Its size does not depend on that of the partition."""
 
     errors: list[Doubles]
+    rivals: list[dict[str, Doubles]]
     overrides: list[OverrideScore]
     by_cause: Doubles
     exceptions: Exceptions
@@ -70,16 +76,30 @@ def review_draft(project: Project, draft: Draft, history: History, runtime: Runt
     earlier, levels = find_earlier(Published(project), draft, history.length), read_levels(tonight)
     store = (draft.validation or {}).get("store") or project.settings.sales.store
     promotions = promotion_columns(project.settings)
-    parts = runtime.map(
-        partial(_review_part, history, tonight, earlier, levels, store, promotions), range(history.partitions)
-    )
+    incumbent, remarks = _incumbent(project) if draft.origin in NIGHT_ORIGINS else (None, ())
+    rivals = Rivals.of(history, incumbent, project.settings.forecast.lead_time_compared(tonight.step))
+    review_part = partial(_review_part, history, tonight, earlier, levels, store, promotions, rivals)
+    parts = runtime.map(review_part, range(history.partitions))
 
     by_cause = np.sum([part.by_cause for part in parts], 0)
     exceptions = Exceptions.of([part.exceptions for part in parts])
-    accuracy = _accuracy(project, tonight, earlier, parts, by_cause) if draft.origin in NIGHT_ORIGINS else None
+    accuracy = (
+        _accuracy(project, tonight, earlier, parts, by_cause, rivals, remarks)
+        if draft.origin in NIGHT_ORIGINS
+        else None
+    )
     totals = [(level, level.charts(np.sum([part.totals[i] for part in parts], 0))) for i, level in enumerate(levels)]
     days_back, portraits = min(history.length, DAYS_BACK), _portraits(parts, exceptions)
     return Review(tonight, earlier.previous, days_back, accuracy, by_cause, exceptions, portraits, totals)
+
+
+def _incumbent(project: Project) -> tuple[Incumbent | None, tuple[str, ...]]:
+    """A fault in its source costs only its own scores."""
+    try:
+        incumbent = Incumbent.read(project) if project.settings.incumbent else None
+    except (DeepGLOError, OSError) as error:
+        return None, (f"The incumbent is not scored. {error if isinstance(error, DeepGLOError) else error.strerror}",)
+    return incumbent, incumbent.remarks if incumbent else ()
 
 
 def _review_part(
@@ -89,28 +109,34 @@ def _review_part(
     levels: Sequence[Level],
     store: str | None,
     promotions: tuple[str, ...],
+    rivals: Rivals,
     partition: int,
 ) -> _Part:
-    oldest = max([0, *((edition.as_of - one.as_of).days for one in earlier.editions)])
-    panel = history.read(partition, max(oldest + NAIVE_DAYS_BACK, DAYS_BACK), edition.horizon)
+    oldest = max([0, *(one.age(edition.as_of) for one in earlier.editions)])
+    year = history.read(partition, oldest + max(rivals.days_back * bool(earlier.scored), DAYS_BACK), edition.horizon)
+    panel = year.take(days=slice(max(year.history - oldest - DAYS_BACK, 0), None))
     keys = panel.series[list(panel.keys)]
     tables = {one: Aligned(one, keys, partition, history.partitions) for one in (edition, *earlier.editions)}
     tonight, digest = tables[edition], digest_plan(panel, edition.horizon)
-    write_digest(edition, partition, digest)
+    said = {INCUMBENT: rivals.incumbent.means(panel, edition.horizon)} if rivals.incumbent else {}
+    keep_cells(edition, partition, {"digest": digest, **said})
 
     previous, week_old = (tables[one] if one else None for one in (earlier.previous, earlier.week_old(edition.as_of)))
     changes = Changes.of(panel, tonight, digest, previous) if previous else None
     quota = _quota(SHOWN_PER_KIND, history.partitions)
-    exceptions = find_exceptions(panel, tonight, changes, week_old, store, partition, quota)
+    orders = OrderReview(tonight, partition) if (edition.folder / ORDERS_FILE).exists() else None
+    kinds = [*weigh_stakes(panel, tonight, changes, week_old, store), *(orders.stakes() if orders else ())]
+    exceptions = find_exceptions(panel, tonight, kinds, partition, quota)
     # A series that has neither sold nor is forecast to is still worth finding while there is room.
     biggest = largest(volumes(panel, tonight) + 1e-12, _quota(MOST_SERIES, history.partitions))
     rows = np.union1d(biggest, [one.row for one in exceptions.findings if one.row is not None]).astype(np.intp)
     return _Part(
         errors=[error_sums(panel, tables[one]) for one in earlier.scored],
+        rivals=[rivals.sums(year, tables[one]) for one in earlier.scored],
         overrides=score_overrides(panel, [tables[one] for one in earlier.last_nights]),
         by_cause=changes.by_cause() if changes else np.zeros((len(CAUSES), 4)),
         exceptions=exceptions,
-        portraits=portray(panel, tonight, previous, partition, rows, promotions),
+        portraits=portray(panel, tonight, previous, orders, partition, rows, promotions),
         totals=[level.sums(panel, changes) for level in levels],
     )
 
@@ -131,14 +157,26 @@ def _portraits(parts: Sequence[_Part], exceptions: Exceptions) -> list[Portrait]
 
 
 def _accuracy(
-    project: Project, tonight: Edition, earlier: Earlier, parts: Sequence[_Part], by_cause: Doubles
+    project: Project,
+    tonight: Edition,
+    earlier: Earlier,
+    parts: Sequence[_Part],
+    by_cause: Doubles,
+    rivals: Rivals,
+    remarks: tuple[str, ...],
 ) -> LiveAccuracy:
     before = newest_accuracy(project, before=tonight.as_of)
     sums = np.sum([part.errors for part in parts], 0)
+    scores = []
+    for i, edition in enumerate(earlier.scored):
+        days = min(edition.age(tonight.as_of), edition.horizon)
+        scores.append(live_score(edition, days, sums[i], rivals.results([part.rivals[i] for part in parts], days)))
     accuracy = LiveAccuracy(
         as_of=tonight.as_of,
         horizon=tonight.horizon,
-        scores=tuple(live_score(edition, tonight, sums[i]) for i, edition in enumerate(earlier.scored)),
+        frequency=tonight.step,
+        scores=tuple(scores),
+        remarks=remarks,
         movement=movement(earlier.previous, by_cause) if earlier.previous else None,
         override_ledger=carry_on(
             before.override_ledger if before else (),

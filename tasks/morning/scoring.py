@@ -1,22 +1,27 @@
-"""Scoring the model's earlier numbers against the sales that have since arrived, beside seasonal naive."""
+"""Scoring the model's earlier numbers against the sales that have since arrived, beside its rivals'."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from deepglo.tasks.backtest.options import INCUMBENT
+from deepglo.tasks.forecasts.incumbent import Incumbent
 from deepglo.tasks.forecasts.live_scores import LiveScore
 from deepglo.tasks.morning.aligned import Aligned, Edition
-from deepglo.tasks.morning.earlier import WEEK
-from deepglo_core.baselines import SEASONS_READ, SeasonalNaive
+from deepglo.tasks.morning.plan_digest import kept_cells
+from deepglo.tasks.settings.forecasting import MAX_HORIZON
+from deepglo_core.baselines import SEASONS_READ, LastYear, MovingAverage, SeasonalNaive
 from deepglo_core.data.forecast import quantile_column
+from deepglo_core.data.history import History
 from deepglo_core.data.panel import Flags, Floats, Panel
 from deepglo_core.evaluation.actuals import Actuals
 from deepglo_core.evaluation.cells import Cells, scored_levels
 from deepglo_core.evaluation.metrics import METRIC
+from deepglo_core.evaluation.rivals import Rivalry, rivalry_sums
 
-NAIVE_DAYS_BACK = SEASONS_READ * WEEK
 SCORES = ("wql", "wape", "coverage", "naive_wql", "naive_wape", "bias")
 
 
@@ -26,14 +31,13 @@ def error_sums(panel: Panel, forecast: Aligned) -> NDArray[np.float64]:
     An override replaces the model's quantiles, so its cells count only for bias, where `model_mean` stands in.
     """
     as_of, levels = pd.Timestamp(forecast.edition.as_of), scored_levels(forecast.edition.levels)
-    end = int(panel.dates.searchsorted(as_of, side="right"))
-    panel = panel.take(days=slice(max(end - NAIVE_DAYS_BACK, 0), None))
+    panel = _since(panel, forecast.edition)
     actuals = Actuals.of(panel, as_of, forecast.edition.horizon)
     days = len(actuals.dates)
     known = forecast.found[:, None] & ~np.isnan(actuals.sales) & ~actuals.stocked_out
     untouched = known & (forecast.overrides[0][:, :days] < 0)
 
-    naive = SeasonalNaive(days, WEEK).predict(panel.until(as_of), days, levels)
+    naive = SeasonalNaive.for_step(days, panel.step).predict(panel.until(as_of), days, levels)
     own = {level: forecast.numbers(quantile_column(level)) for level in levels}
     naive_quantiles = {level: naive.quantiles[..., i] for i, level in enumerate(levels)}
     return np.array(
@@ -66,7 +70,47 @@ def _sums(
     return [[float(term.sum()) for term in METRIC[name].terms(cells)] for name in metrics]
 
 
-def live_score(edition: Edition, tonight: Edition, sums: NDArray[np.float64]) -> LiveScore:
+@dataclass(frozen=True)
+class Rivals:
+    """The forecasts that a planner would have without the model."""
+
+    baselines: tuple[MovingAverage, ...]
+    incumbent: Incumbent | None
+    lead_time: int
+
+    @classmethod
+    def of(cls, history: History, incumbent: Incumbent | None, lead_time: int) -> "Rivals":
+        return cls(tuple(kind.fit(history, MAX_HORIZON) for kind in (MovingAverage, LastYear)), incumbent, lead_time)
+
+    @property
+    def days_back(self) -> int:
+        return max(baseline.days_back for baseline in self.baselines)
+
+    def sums(self, panel: Panel, forecast: Aligned) -> dict[str, NDArray[np.float64]]:
+        """By rival. What the incumbent said on the night stands, and its source as it is now fills the gaps."""
+        as_of, horizon = pd.Timestamp(forecast.edition.as_of), forecast.edition.horizon
+        actuals, then = Actuals.of(_since(panel, forecast.edition), as_of, horizon), panel.until(as_of)
+        days = len(actuals.dates)
+        means = {baseline.name: baseline.means(then, days) for baseline in self.baselines}
+        if self.incumbent:
+            now, kept = self.incumbent.means(then, days), kept_cells(forecast, INCUMBENT, np.nan)
+            means[INCUMBENT] = now if kept is None else np.where(np.isnan(kept[:, :days]), now, kept[:, :days])
+        return {name: rivalry_sums(actuals, forecast.model_mean, mean, self.lead_time) for name, mean in means.items()}
+
+    def results(self, sums: Sequence[Mapping[str, NDArray[np.float64]]], days: int) -> tuple[Rivalry, ...]:
+        """From each partition's sums."""
+        found = (
+            Rivalry.of(name, np.sum([part[name] for part in sums], 0), min(self.lead_time, days)) for name in sums[0]
+        )
+        return tuple(sorted((one for one in found if one.covered), key=lambda one: one.by_step.gain or 0))
+
+
+def _since(panel: Panel, edition: Edition) -> Panel:
+    """From as far before a forecast as seasonal naive reads."""
+    end = int(panel.dates.searchsorted(pd.Timestamp(edition.as_of), side="right"))
+    return panel.take(days=slice(max(end - SEASONS_READ * edition.step.per_week, 0), None))
+
+
+def live_score(edition: Edition, days: int, sums: NDArray[np.float64], rivals: tuple[Rivalry, ...]) -> LiveScore:
     ratios = {name: above / below if below > 0 else None for name, (above, below) in zip(SCORES, sums, strict=True)}
-    days = min((tonight.as_of - edition.as_of).days, edition.horizon)
-    return LiveScore(as_of=edition.as_of, model_id=edition.model_id, days=days, **ratios)
+    return LiveScore(as_of=edition.as_of, model_id=edition.model_id, days=days, rivals=rivals, **ratios)

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from deepglo.tasks.morning.aligned import Aligned
 from deepglo.tasks.morning.changes import CAUSES, NEW, STOPPED, Changes
-from deepglo.tasks.morning.earlier import WEEK
-from deepglo.tasks.reports.wording import counted
 from deepglo_core.data.forecast import FALLBACK
 from deepglo_core.data.panel import Flags, Floats, Panel
 from deepglo_core.evaluation.actuals import Doubles
@@ -22,7 +19,9 @@ MOVER = "mover"
 BIG_MOVE, BIG_MISS = 0.2, 0.3
 QUIET_DAY = 0.25
 """The variance allowed for a series that sold nothing: two units in a week are no surprise."""
-RECENT_DAYS, NEW_DAYS = 28, 14
+RECENT_DAYS = 28
+"""Or as many weeks, since it takes so many figures to measure a scatter."""
+NEW_WEEKS = 2
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,8 @@ class Stakes:
     stake: Doubles
     now: Doubles
     before: Doubles | None = None
-    notes: NDArray[np.str_] | None = None
+    notes: Callable[[int], str] | None = None
+    """From a series' row."""
     groups: pd.Series[str] | None = None
     """Series that share one of these are one finding."""
 
@@ -42,7 +42,7 @@ def weigh_stakes(
     panel: Panel, tonight: Aligned, changes: Changes | None, week_old: Aligned | None, store: str | None
 ) -> list[Stakes]:
     """Each kind that the forecasts at hand can show."""
-    scatter = _scatter(panel)
+    scatter = _scatter(panel, tonight.edition.step.per_week)
     kinds = [*_standing(panel, tonight, store)]
     if changes:
         kinds += _moves(changes, scatter)
@@ -53,12 +53,13 @@ def weigh_stakes(
 
 def _standing(panel: Panel, tonight: Aligned, store: str | None) -> Iterator[Stakes]:
     """The kinds that need no earlier forecast."""
-    next_week = tonight.mean[:, :WEEK].sum(1, dtype=np.float64)
+    week = tonight.edition.step.per_week
+    next_week = tonight.mean[:, :week].sum(1, dtype=np.float64)
     known = ~np.isnan(panel.demand)
     yield Stakes("fallback", next_week * (tonight.methods == FALLBACK), next_week)
 
     selling_days = panel.observed.sum(1)
-    young = (selling_days < NEW_DAYS) & (panel.history >= RECENT_DAYS) | (selling_days == 0)
+    young = (selling_days < NEW_WEEKS * week) & (panel.history >= 2 * NEW_WEEKS * week) | (selling_days == 0)
     yield Stakes("new", next_week * young, selling_days.astype(np.float64))
 
     stale = ~known[:, -1] & known.any(1)
@@ -66,9 +67,9 @@ def _standing(panel: Panel, tonight: Aligned, store: str | None) -> Iterator[Sta
     yield Stakes("stale", next_week * stale, next_week, groups=stores)
 
     if panel.stockout is not None:
-        out = (panel.stockout * panel.can_sell[:, : panel.history])[:, -WEEK:]
-        open_days = panel.can_sell[:, panel.history :][:, : min(WEEK, tonight.edition.horizon)].sum(1)
-        daily = tonight.model_mean[:, :WEEK].sum(1, dtype=np.float64) / open_days.clip(min=1)
+        out = (panel.stockout * panel.can_sell[:, : panel.history])[:, -week:]
+        open_days = panel.can_sell[:, panel.history :][:, : min(week, tonight.edition.horizon)].sum(1)
+        daily = tonight.model_mean[:, :week].sum(1, dtype=np.float64) / open_days.clip(min=1)
         yield Stakes("stockout", out.sum(1) * daily, (out > 0).sum(1).astype(np.float64))
 
 
@@ -78,25 +79,25 @@ def _moves(changes: Changes, scatter: Doubles) -> Iterable[Stakes]:
     # New, stopped and overridden series are kinds of their own.
     unexplained = ~np.isin(changes.cause, (NEW, STOPPED, CAUSES.index("Override")))
     wanted = {MOVER: True, "move": big & unexplained, "stopped": changes.cause == STOPPED}
-    return [Stakes(kind, size * where, changes.now, changes.before, causes) for kind, where in wanted.items()]
+    return [Stakes(kind, size * where, changes.now, changes.before, causes.item) for kind, where in wanted.items()]
 
 
 def _misses(panel: Panel, forecast: Aligned, scatter: Doubles) -> Stakes:
     """Over the last week's days in stock, as far as the forecast covered them."""
-    age = (panel.as_of.date() - forecast.edition.as_of).days
-    steps = np.arange(max(age - WEEK, 0), min(age, forecast.edition.horizon))
+    step, age = forecast.edition.step, forecast.edition.age(panel.as_of.date())
+    steps = np.arange(max(age - step.per_week, 0), min(age, forecast.edition.horizon))
     days = panel.history - age + steps
     scored = _in_stock(panel)[:, days] & forecast.found[:, None]
     sold, expected = _sum(panel.demand[:, days], scored), _sum(forecast.mean[:, steps], scored)
     miss = np.abs(sold - expected)
     big = (miss > BIG_MISS * expected) & (miss > 2 * scatter * np.sqrt(scored.sum(1)))
-    spans = np.array([counted(count, "day") for count in range(WEEK + 1)])
-    return Stakes("miss", miss * big, sold, expected, spans[scored.sum(1)])
+    spans = np.array([step.counted(count) for count in range(step.per_week + 1)])
+    return Stakes("miss", miss * big, sold, expected, spans[scored.sum(1)].item)
 
 
-def _scatter(panel: Panel) -> Doubles:
-    """(series,): the standard deviation of daily sales before the last week, so that chance is not an exception."""
-    days = np.s_[:, -RECENT_DAYS - WEEK : -WEEK]
+def _scatter(panel: Panel, week: int) -> Doubles:
+    """(series,): the standard deviation of sales before the last week, so that chance is not an exception."""
+    days = np.s_[:, -RECENT_DAYS - week : -week]
     sales, in_stock = panel.demand[days].astype(np.float64), _in_stock(panel)[days]
     count = in_stock.sum(1).clip(min=1)
     mean = _sum(sales, in_stock) / count

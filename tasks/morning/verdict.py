@@ -3,15 +3,16 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from deepglo.tasks.forecasts.checks import odd_lead_times, odd_overrides, widespread_fallbacks
-from deepglo.tasks.forecasts.live_scores import DRIFT_DAYS, LiveAccuracy
-from deepglo.tasks.forecasts.notices import sales_set_aside, validation_headline, validation_of
+from deepglo.tasks.backtest.options import INCUMBENT, MEANINGS
+from deepglo.tasks.forecasts.checks import odd_lead_times, odd_orders, odd_overrides, widespread_fallbacks
+from deepglo.tasks.forecasts.live_scores import LiveAccuracy
+from deepglo.tasks.forecasts.notices import STOCK_CHECKS, sales_set_aside, validation_headline, validation_of
 from deepglo.tasks.forecasts.published import Draft
-from deepglo.tasks.forecasts.summary import ForecastSummary
+from deepglo.tasks.forecasts.summary import ForecastSummary, OrdersSummary
 from deepglo.tasks.models.card import STAND_IN, ModelCard
-from deepglo.tasks.morning.earlier import WEEK
 from deepglo.tasks.morning.review import Review
 from deepglo.tasks.reports.wording import clipped, counted, day, listed, number
+from deepglo.tasks.steps import Step
 from deepglo.tasks.validation.report import HELD_BACK, LIKELY_LINKS
 
 State = Literal["fine", "unknown", "notice", "warning"]
@@ -19,6 +20,8 @@ State = Literal["fine", "unknown", "notice", "warning"]
 WIDELY_STALE = 0.1
 UNUSUAL_WEEK = 0.25
 UNUSUAL_MOVE = 0.1
+LEVEL = 0.03
+"""One week's error is within this of a rival's by chance alone."""
 OVERRIDE_CHECKS = ("overrides", "overrides_unmatched")
 _TOLD: dict[str, tuple[str, State]] = {
     HELD_BACK: ("Held back", "warning"),
@@ -58,6 +61,8 @@ def judge(draft: Draft, card: ModelCard, review: Review | None) -> Verdict:
     reasons += _findings(draft)
     if overrides := _overrides(draft):
         reasons.append(overrides)
+    if draft.summary.orders:
+        reasons.append(_orders(draft, draft.summary.orders))
     if lead_times := odd_lead_times(draft.summary):
         reasons.append(Reason("Lead times", "notice", lead_times))
     if review is None:
@@ -72,7 +77,7 @@ def _data(draft: Draft) -> Reason:
     if summary.stale_series:
         sentences.append(
             f"Sales on {day(summary.as_of)} are unknown for {summary.stale_series:,} of {summary.series:,} series, "
-            "which are forecast from earlier days."
+            f"which are forecast from earlier {summary.frequency}s."
         )
     if draft.accepted:
         sentences.append(f"Someone accepted as real what failed the check on {listed(draft.accepted)}.")
@@ -100,6 +105,16 @@ def _overrides(draft: Draft) -> Reason | None:
     return Reason("Overrides", "warning" if absurd else "notice", " ".join(sentences)) if sentences else None
 
 
+def _orders(draft: Draft, orders: OrdersSummary) -> Reason:
+    validation = validation_of(draft.validation)
+    problems = [one for one in (validation.problems if validation else ()) if one.check in STOCK_CHECKS]
+    doubts = [odd_orders(draft.summary), *(clipped(one.message, 300) for one in problems[:1])]
+    text = " ".join([orders.sentence, *filter(None, doubts)])
+    if orders.without_quantity > WIDELY_STALE * draft.summary.series:
+        return Reason("Orders", "warning", text)
+    return Reason("Orders", "notice" if any(doubts) else "fine", text)
+
+
 def _model(summary: ForecastSummary, card: ModelCard) -> Reason:
     if card.name == STAND_IN:
         return Reason(
@@ -120,10 +135,11 @@ def _model(summary: ForecastSummary, card: ModelCard) -> Reason:
 
 def week_on_week(summary: ForecastSummary) -> float | None:
     """The first week's forecast, or as much as there is, against the sales on the same weekdays of the last."""
-    if len(summary.recent_sales) < WEEK:
+    week = summary.frequency.per_week
+    if len(summary.recent_sales) < week:
         return None
     pairs = [
-        pair for pair in zip(summary.recent_sales[-WEEK:], summary.daily_totals, strict=False) if pair[0] is not None
+        pair for pair in zip(summary.recent_sales[-week:], summary.daily_totals, strict=False) if pair[0] is not None
     ]
     sold = sum(sales or 0 for sales, _ in pairs)
     return sum(forecast for _, forecast in pairs) / sold - 1 if sold else None
@@ -134,6 +150,8 @@ def _volume(summary: ForecastSummary) -> Reason:
     if change is None:
         return Reason("Volume", "unknown", "There are no sales from last week to compare with.")
     text = f"The days ahead are {_relative(change)} last week's sales on the same weekdays."
+    if summary.frequency is Step.WEEK:
+        text = f"The week ahead is {_relative(change)} last week's sales."
     if abs(change) > UNUSUAL_WEEK:
         return Reason("Volume", "notice", f"{text} Holidays, promotions, stock-outs or overrides may be why.")
     return Reason("Volume", "fine", text)
@@ -155,12 +173,18 @@ def _accuracy(accuracy: LiveAccuracy | None) -> Reason:
         return Reason("Accuracy", "warning", f"It has fallen. {accuracy.drift}")
     score = accuracy.judged
     if score is None or score.wql is None or not score.naive_wql:
-        days = counted(min(DRIFT_DAYS, accuracy.horizon), "day")
+        days = accuracy.frequency.counted(accuracy.enough_days)
         return Reason("Accuracy", "unknown", f"It is judged once a forecast has met {days} of sales.")
-    gain = round(1 - score.wql / score.naive_wql, 2)
-    error = f"{abs(gain):.0%} {'less' if gain > 0 else 'more'} error than" if gain else "the same error as"
-    text = f"Over {counted(score.days, 'day')}, the forecast from {day(score.as_of)} had {error} repeating last week."
-    return Reason("Accuracy", "fine" if gain >= 0 else "notice", text)
+    gains = {one.rival: round(one.by_step.gain, 2) for one in score.rivals if one.by_step.gain is not None}
+    gains = gains or {STAND_IN: round(1 - score.wql / score.naive_wql, 2)}
+    shown = {rival: gain for place, (rival, gain) in enumerate(gains.items()) if not place or rival == INCUMBENT}
+    against = ", and ".join(f"{_error(gain)} {MEANINGS[rival]}" for rival, gain in shown.items())
+    text = f"Over {accuracy.frequency.counted(score.days)}, the forecast from {day(score.as_of)} had {against}."
+    return Reason("Accuracy", "fine" if min(gains.values()) > -LEVEL else "notice", text)
+
+
+def _error(gain: float) -> str:
+    return f"{abs(gain):.0%} {'less' if gain > 0 else 'more'} error than" if gain else "the same error as"
 
 
 def _relative(change: float) -> str:

@@ -15,6 +15,7 @@ from deepglo.tasks.onboarding.columns import Column
 from deepglo.tasks.onboarding.layout import Hints, find_layout
 from deepglo.tasks.onboarding.sample import Sample, take_sample
 from deepglo.tasks.onboarding.spelling import Question, business_timezone, date_spelling, number_spelling
+from deepglo.tasks.onboarding.weeks import Weeks, find_weeks
 from deepglo.tasks.settings import Settings, parse_settings
 from deepglo.tasks.settings.secrets import redact
 from deepglo.tasks.settings.sources import SalesSettings, SourceSettings
@@ -32,6 +33,7 @@ class Proposal:
     timezone: Question | None
     unused: list[str]
     notes: list[str]
+    weeks: Weeks | None
 
     @property
     def questions(self) -> dict[str, Question]:
@@ -74,6 +76,8 @@ def propose(source: str, root: Path, hints: Hints, query: str | None = None) -> 
     _check_readable(sample, rows)
     placed, telling = covariates.place(rows.table, trial.sales, kinds, sample.columns)
     sales |= placed | {"total_labels": _total_labels(rows.table, trial.sales) or None}
+    weeks = find_weeks(rows.table.loc[rows.table[DEMAND].fillna(0) != 0, DATE], dates.name)
+    sales |= {"frequency": "week" if weeks else "day", "week_label": weeks and weeks.label}
     sales["overlap"] = _overlap(sample, rows.table, trial.sales)
     final = _settings(sales).sales
     unused = [column.name for column in free if column.name not in final.covariates]
@@ -83,7 +87,7 @@ def propose(source: str, root: Path, hints: Hints, query: str | None = None) -> 
         *_guessed_accents(rows.table, final),
     ]
     settings = {name: value for name, value in sales.items() if value is not None}
-    return Proposal(settings, business_timezone(dates), unused, notes)
+    return Proposal(settings, business_timezone(dates), unused, notes, weeks)
 
 
 def _sample(source: str, root: Path, hints: Hints, query: str | None) -> Sample:

@@ -5,8 +5,9 @@ import tomli_w
 from deepglo.tasks.onboarding.proposal import Proposal
 from deepglo.tasks.onboarding.spelling import Question
 from deepglo.tasks.settings import UNANSWERED
-from deepglo.tasks.settings.forecasting import ForecastSettings
+from deepglo.tasks.settings.forecasting import DEFAULT_HORIZON
 from deepglo.tasks.settings.schedule import ScheduleSettings
+from deepglo.tasks.steps import Step
 
 _COMMENT_COLUMN = 36
 _COMMENTS = {
@@ -14,10 +15,12 @@ _COMMENTS = {
     "query": "each night reads its last days again",
     "keys": "one series for each combination of these",
     "date": "the day of the sale",
+    "frequency": '"day" or "week": the step of the forecast',
+    "week_label": 'whether a week\'s date is its "start" or its "end"',
     "time": "shows when the last day is cut off",
     "demand": "what is forecast; returns are netted",
     "count_rows": "each row is one unit sold",
-    "dates_as_columns": "each column headed by a date holds that day's demand",
+    "dates_as_columns": "each column headed by a date holds that date's demand",
     "total_labels": "rows with these ids are totals, not series",
     "store": "the key that reports as a unit: its silent day is unknown, not zero",
     "overlap": "where several files give the same series and day",
@@ -46,6 +49,9 @@ def render(proposal: Proposal) -> str:
         sales.append("# Not used. Add a column to `known` only if its future values are known, or else to `past`:")
         sales.append(f"# {spell(proposal.unused[:40])}")
     zone_comment = "the business's day and the schedule; UTC if not set"
+    step, cron = Step.WEEK if proposal.weeks else Step.DAY, ScheduleSettings().cron
+    if proposal.weeks:
+        cron = f"{cron.removesuffix('*')}{(proposal.weeks.first_weekday + 1) % 7}"
     lines = [
         "# Written by `deepglo init`. `deepglo check` shows how the source is read with these settings.",
         "",
@@ -65,10 +71,19 @@ def render(proposal: Proposal) -> str:
         _line("# country", "DE", "adds its public holidays"),
         "",
         "[forecast]",
-        _line("horizon", ForecastSettings().horizon, "days ahead"),
+        _line("horizon", DEFAULT_HORIZON[step], f"{step.plural} ahead"),
+        *([] if proposal.weeks else [_line("# periods", ["week", "month"], "adds tables of sums")]),
+        "",
+        "# [stock]",
+        _line("# source", "stock.csv", "the keys, date and on_hand; with [orders], each night proposes orders"),
+        "",
+        "# [orders]",
+        _line("# lead_time", 2, f"whole {step.plural} until an order is on the shelf"),
         "",
         "[schedule]",
-        _line("cron", ScheduleSettings().cron, "when `deepglo serve` runs the night"),
+        _line(
+            "cron", cron, "when `deepglo serve` runs the night" + ": here, once a week has ended" * bool(proposal.weeks)
+        ),
         _line("# train_cron", "0 4 * * 0", "when it trains a challenger to the live model"),
         "",
         "[output]",

@@ -15,6 +15,7 @@ from deepglo.tasks.forecasts.summary import RECENT_DAYS
 from deepglo.tasks.models.card import STAND_IN
 from deepglo.tasks.project import Project
 from deepglo.tasks.questions.replay import Replay
+from deepglo.tasks.steps import Step
 from deepglo.tasks.store.grid import SERIES, partition_of, series_ids
 from deepglo_core.data.forecast import FALLBACK
 from deepglo_core.data.panel import Panel
@@ -26,9 +27,9 @@ _METHODS = {
     STAND_IN: "The model is seasonal naive, which repeats last week and ignores prices and promotions.",
     FALLBACK: "The model's forecast was impossible or absurd, so this one repeats last week and ignores the plan.",
     "no_history": "This series has no sales yet, so its level comes from other series.",
-    "short_history": "This series has few days of sales, so its level leans on other series.",
-    CLOSED: "It is closed on every day of the forecast.",
-    DELISTED: "It is delisted on every day of the forecast.",
+    "short_history": "This series has a short history, so its level leans on other series.",
+    CLOSED: "It is closed throughout the forecast.",
+    DELISTED: "It is delisted throughout the forecast.",
     NOT_LAUNCHED: "It is not listed until after the forecast ends.",
 }
 
@@ -58,11 +59,12 @@ class Day(Parts, frozen=True):
 class Explained(BaseModel, frozen=True):
     series: dict[str, str]
     as_of: dt.date
+    frequency: Step
     model_id: str
     method: str
     usual_price: float | None
     recent_mean: float | None
-    """The mean of its sales on the selling days among the last `RECENT_DAYS`."""
+    """The mean of its sales on the selling days, or weeks, among the last `RECENT_DAYS`."""
     total: Parts
     days: list[Day]
     notes: list[str]
@@ -91,6 +93,7 @@ def explain(project: Project, words: Sequence[str], as_of: dt.date | None = None
     return Explained(
         series=key,
         as_of=replay.manifest.as_of,
+        frequency=replay.manifest.summary.frequency,
         model_id=replay.manifest.model_id,
         method=method,
         usual_price=None if np.isnan(usual_price) else _as_written(usual_price),

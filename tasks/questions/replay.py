@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from deepglo.tasks.forecasts.manifest import Manifest
-from deepglo.tasks.forecasts.published import DAILY_FILE, Published
+from deepglo.tasks.forecasts.published import Published
 from deepglo.tasks.forecasts.rolled import keep_rolled, kept_rolled
 from deepglo.tasks.forecasts.row_groups import read_partition
 from deepglo.tasks.models.registry import Registry
@@ -48,10 +48,10 @@ class Replay:
         if not manifest.commit_is_in(store):
             raise _not_replayable(manifest, "the sales store has been rebuilt or restored since")
         if not published.is_whole(manifest):
-            raise _not_replayable(manifest, f"its {DAILY_FILE} is missing or damaged")
+            raise _not_replayable(manifest, f"its {manifest.summary.frequency.table} is missing or damaged")
         replayed = Project(project.root, manifest.replayed(project.settings))
         history = store.history(manifest.as_of, manifest.commit)
-        return cls(replayed, manifest, history, published.folder(manifest) / DAILY_FILE)
+        return cls(replayed, manifest, history, published.folder(manifest) / manifest.summary.frequency.table)
 
     @property
     def keys(self) -> tuple[str, ...]:

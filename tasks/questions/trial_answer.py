@@ -100,7 +100,7 @@ def notes_on(replay: Replay, live: Forecaster, changed: int, parts: Sequence[Com
     if live.name == STAND_IN:
         yield "The live model is seasonal naive, which ignores prices and promotions: only closures change its units."
     if not changed:
-        yield "The plan changes nothing: on the forecast's days it gives no series a value other than the live plan's."
+        yield "The plan changes nothing: on the forecast's dates it gives no series a value other than the live plan's."
     yield from sorted({note for part in parts for note in part.unlearnt})
     if odd := [part.odd_prices for part in parts if len(part.odd_prices)]:
         *key, price, lowest, highest = odd[0].iloc[0]
@@ -112,9 +112,9 @@ def notes_on(replay: Replay, live: Forecaster, changed: int, parts: Sequence[Com
     if count := sum(part.overridden for part in parts):
         yield (
             f"{counted(count, 'series has', 'series have')} overrides, which apply on both sides. "
-            "A day that is set to a value does not respond to the plan."
+            "A date that is set to a value does not respond to the plan."
         )
     if count := sum(part.unpriced for part in parts):
-        yield f"For {count:,} series, revenue leaves out the days that lack a price on either side."
+        yield f"For {count:,} series, revenue leaves out the dates that lack a price on either side."
     if count := sum(part.fallbacks for part in parts):
         yield f"{counted(count, 'series has', 'series have')} a fallback forecast, which ignores prices and promotions."

@@ -1,19 +1,25 @@
 """What is forecast, on which machines, and where it goes."""
 
-from collections.abc import Collection
-from typing import Annotated, Literal, Self
+from pathlib import PurePath
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, PositiveInt, ValidationInfo, field_validator, model_validator
 
-from deepglo.tasks.settings.messages import nearest
 from deepglo.tasks.settings.secrets import SecretUrl
 from deepglo.tasks.settings.section import Section
 from deepglo.tasks.settings.sources import OUTPUT_COLUMN, Names
+from deepglo.tasks.steps import Step
 from deepglo_core.settings import DEFAULT_QUANTILES
 
 MAX_HORIZON = 731
 Level = Annotated[float, Field(ge=0.001, le=0.999)]
-DEFAULT_LEAD_TIMES = (7, 14)
+Period = Literal["week", "month"]
+Copy = Literal["forecast", "orders", "lead_time", "totals", "weekly", "monthly"]
+Weekday = Literal["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
+WEEKDAYS: tuple[Weekday, ...] = get_args(Weekday)
+DEFAULT_HORIZON = {Step.DAY: 28, Step.WEEK: 13}
+DEFAULT_LEAD_TIMES = {Step.DAY: (7, 14), Step.WEEK: (2, 4)}
+PERIOD_FILES: dict[Period, str] = {"week": "weekly.parquet", "month": "monthly.parquet"}
 GRAND_TOTAL = "total"
 
 
@@ -22,14 +28,18 @@ def level_name(grouping: tuple[str, ...]) -> str:
 
 
 class ForecastSettings(Section):
-    horizon: int = Field(28, ge=1, le=MAX_HORIZON)
-    """How many days after `as_of` are forecast."""
+    horizon: int = Field(DEFAULT_HORIZON[Step.DAY], ge=1, le=MAX_HORIZON)
+    """How many days or weeks after `as_of` are forecast."""
     quantiles: tuple[Level, ...] = Field(DEFAULT_QUANTILES, min_length=1)
     """The levels that are published beside the mean: 0.9 becomes the column `p90`."""
     lead_times: tuple[PositiveInt, ...] | str | None = None
-    """Numbers of days, or the attribute that holds each series' own. By default, those of 7 and 14 that fit."""
+    """Numbers of days or weeks, or the attribute that holds each series' own. By default, the usual ones that fit."""
     totals: tuple[Names, ...] = ()
     """Each is some keys or attributes to add up by."""
+    periods: tuple[Period, ...] = ()
+    """The calendar periods that daily forecasts are added up by."""
+    week_starts: Weekday = "Mon"
+    """The first day of a week among `periods`."""
 
     @field_validator("quantiles")
     @classmethod
@@ -42,7 +52,7 @@ class ForecastSettings(Section):
         if not isinstance(days, tuple):
             return days
         if max(days, default=0) > (horizon := given.data.get("horizon", MAX_HORIZON)):
-            raise ValueError(f"{max(days)} days is beyond the horizon of {horizon}. Shorten it, or raise `horizon`")
+            raise ValueError(f"{max(days)} is beyond the horizon of {horizon}. Shorten it, or raise `horizon`")
         return tuple(sorted(set(days)))
 
     @field_validator("totals")
@@ -56,26 +66,34 @@ class ForecastSettings(Section):
             distinct.setdefault(frozenset(grouping), tuple(dict.fromkeys(grouping)))
         return tuple(distinct.values())
 
-    @property
-    def lead_times_in_use(self) -> tuple[int, ...] | str:
+    @field_validator("periods", mode="before")
+    @classmethod
+    def _one_or_several(cls, periods: object) -> object:
+        return [periods] if isinstance(periods, str) else periods
+
+    @field_validator("periods")
+    @classmethod
+    def _each_once(cls, periods: tuple[Period, ...]) -> tuple[Period, ...]:
+        return tuple(dict.fromkeys(periods))
+
+    def lead_times_in_use(self, step: Step) -> tuple[int, ...] | str:
         if self.lead_times is None:
-            return tuple(days for days in DEFAULT_LEAD_TIMES if days <= self.horizon)
+            return tuple(length for length in DEFAULT_LEAD_TIMES[step] if length <= self.horizon)
         return self.lead_times
+
+    def lead_time_compared(self, step: Step) -> int:
+        """The one over which rivals are compared: the longest, unless each series has its own."""
+        lengths = self.lead_times_in_use(step)
+        return min(max(lengths if lengths and isinstance(lengths, tuple) else DEFAULT_LEAD_TIMES[step]), self.horizon)
+
+    @property
+    def first_weekday(self) -> int:
+        return WEEKDAYS.index(self.week_starts)
 
     @property
     def groupings(self) -> tuple[tuple[str, ...], ...]:
         """Those of `totals`, after the grand total's."""
         return ((), *self.totals)
-
-    def unknown_name(self, names: Collection[str]) -> str | None:
-        """A complaint, if a setting names something that is not among these keys and attributes."""
-        wanted = [("totals", name) for grouping in self.totals for name in grouping]
-        wanted += [("lead_times", self.lead_times)] if isinstance(self.lead_times, str) else []
-        for setting, name in wanted:
-            if name not in names:
-                hint = nearest(name, names) or f" There are only: {', '.join(names)}."
-                return f"[forecast] {setting}: `{name}` is neither a key nor a column of [attributes].{hint}"
-        return None
 
 
 class ComputeSettings(Section):
@@ -99,14 +117,27 @@ class OutputSettings(Section):
     """Copies of the latest forecast, its report, and how long old ones are kept."""
 
     csv: str | None = None
-    """A file that each night replaces with the latest daily table."""
+    """A file that each night replaces with the latest forecast. The other tables go beside it."""
     csv_for: Literal["spreadsheet", "program"] = "spreadsheet"
     """For a spreadsheet, ids are marked so that it keeps them as typed. For a program, nothing is."""
     database: SecretUrl | None = Field(None, repr=False)
     """A SQLAlchemy URL, where each night replaces the rows of `table`."""
     table: str = Field("deepglo_forecast", min_length=1)
-    """`name` or `schema.name`."""
+    """`name` or `schema.name`. The other tables' names start with it."""
+    tables: tuple[Copy, ...] = Field(get_args(Copy), min_length=1)
+    """Those to copy, as far as they are published."""
     keep_days: PositiveInt | None = None
     """How many business dates of forecasts are kept. By default, all."""
     promotions: Names | None = None
     """The known columns that the report shades as promotions. By default, those that are called one."""
+
+    @property
+    def csv_files(self) -> dict[Copy, str]:
+        if not self.csv:
+            return {}
+        path = PurePath(self.csv)
+        return {copy: str(path.with_stem(copy_name(path.stem, copy))) for copy in self.tables}
+
+
+def copy_name(stem: str, copy: Copy) -> str:
+    return stem if copy == "forecast" else f"{stem}_{copy}"

@@ -18,7 +18,7 @@ DateOrder = Literal["day-first", "month-first", "year-first"]
 Names = Annotated[tuple[str, ...], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)]
 
 OUTPUT_COLUMN = re.compile(
-    r"as_of|date|days|days_note|level|mean|method|model_id|model_mean|last_sales_date|override_reason|p\d[\d_.]*|__.*"
+    r"as_of|date|(days|weeks)(_note)?|level|mean|method|model_id|model_mean|last_sales_date|override_reason|p\d[\d_.]*|__.*"
 )
 ROLES = ("price", "open", "listed", "stockout")
 

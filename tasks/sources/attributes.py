@@ -36,7 +36,7 @@ def read_attributes(settings: Settings, root: Path) -> pd.DataFrame | None:
     for setting, name in settings.calendar.attribute_names.items():
         if name not in (*all_keys, *table):
             raise SettingsError(settings.calendar.complaint(setting, tuple(table.columns)))
-    if complaint := settings.forecast.unknown_name(dict.fromkeys([*all_keys, *table.columns])):
+    if complaint := settings.unknown_name(dict.fromkeys([*all_keys, *table.columns])):
         raise SettingsError(complaint)
     return table[[*keys, *sorted(name for name in table.columns if name not in keys)]]
 

@@ -24,15 +24,23 @@ from deepglo.tasks.sources.rows import Delivery
 
 _HIDDEN_PREFIXES = (".", "_", "~")
 _UNFINISHED_SUFFIXES = ("~", ".tmp", ".part", ".partial", ".filepart", ".crdownload", ".lock", ".bak", ".swp", ".crc")
-_PUBLISHED = re.compile(r"/forecasts/(latest|\d{4}-\d\d-\d\d)/(daily|lead_time|totals)\.parquet")
+_PUBLISHED = re.compile(r"/forecasts/(latest|\d{4}-\d\d-\d\d)/(daily|weekly|monthly|lead_time|totals|orders)\.parquet")
 _VERSION_FIELDS = {"etag", "mtime", "lastmodified", "last_modified", "updated", "created", "modify", "generation"}
 
 
 def sales_deliveries(settings: Settings, root: Path) -> list[Delivery]:
     """The sales files, oldest first, without the files that the settings give another job."""
-    tables = (settings.attributes, settings.plan, settings.overrides, settings.links)
+    tables = (
+        settings.attributes,
+        settings.plan,
+        settings.overrides,
+        settings.stock,
+        settings.open_orders,
+        settings.incumbent,
+        settings.links,
+    )
     others = [table.source for table in tables if table and not table.query]
-    return list_deliveries(settings.sales, root, [*others, *filter(None, [settings.output.csv])])
+    return list_deliveries(settings.sales, root, [*others, *settings.output.csv_files.values()])
 
 
 def list_deliveries(source: SourceSettings, root: Path, others: Iterable[str] = ()) -> list[Delivery]:

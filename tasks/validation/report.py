@@ -12,6 +12,7 @@ Outcome = Literal["pass", "quarantine", "refuse"]
 
 HELD_BACK, LIKELY_LINKS = "held_back", "likely_links"
 CHECKS = (
+    *("stock", "open_orders"),
     *("schema", "bad_rows", "unreadable", "keys", "dates", "date_span", "future_sales", "range", "returns"),
     *("duplicate_file", "overlap", "restated", "attributes", "plan", "settings", "expectations", "frequency"),
     *("freshness", "volume", "units", "cut_off", "surge", "silent_store", "blank_demand", "outlier", "leak"),

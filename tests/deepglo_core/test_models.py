@@ -13,7 +13,8 @@ from deepglo_core.baselines import BASELINES
 from deepglo_core.data.frames import history_from_frame
 from deepglo_core.forecaster import Runtime, forecast_partition
 from deepglo_core.models import check_fits, fit_factors, fit_forecaster
-from deepglo_core.settings import DEFAULT_MODELS, DEFAULT_QUANTILES
+from deepglo_core.retail.recipe import RETAIL_MODELS
+from deepglo_core.settings import DEFAULT_QUANTILES
 from deepglo_core.storage import load_forecaster, save_forecaster
 from tests.panels import numbers
 
@@ -39,7 +40,7 @@ def forecast(model, source, horizon=HORIZON):
     return pd.concat([part.frame() for part in parts]).sort_values(["store", "sku", "date"], ignore_index=True)
 
 
-@pytest.fixture(scope="module", params=dict.fromkeys([*DEFAULT_MODELS, *BASELINES]))
+@pytest.fixture(scope="module", params=[*RETAIL_MODELS, *BASELINES])
 def model(request):
     return train(request.param)
 

@@ -115,3 +115,14 @@ def test_the_core_loads_none_of_the_pipelines_libraries():
     heavy = {"prefect", "dask", "great_expectations"}
     program = f"import sys; from deepglo_core import DeepGLO; print(*{heavy} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout == "\n"
+
+
+def test_orders_and_periods_come_from_frames():
+    model = fit(long(np.full((3, 70), 10), ids=[7, 8, 9]), horizon=10, model="moving_average")
+    stock, due = pd.DataFrame({"id": [7, 8], "on_hand": [35, 0]}), pd.DataFrame({"id": [7], "arrives": ["2025-07-02"]})
+    orders = model.orders(stock, due.assign(quantity=3), lead_time=2, review=3, fill_rate=0.99, pack=4)
+    assert orders["quantity"].tolist() == pytest.approx([12, 32, np.nan], nan_ok=True)
+    with pytest.raises(DataError, match="`open_orders` has no column 'quantity'"):
+        model.orders(stock, due, lead_time=2)
+    weeks = model.periods("week").query("id == '7'")
+    assert weeks[["days", "mean"]].to_numpy().tolist() == [[6, 60], [4, 40]]

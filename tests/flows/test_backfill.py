@@ -15,10 +15,12 @@ from deepglo.tasks.forecasts.live_scores import newest_accuracy
 from deepglo.tasks.forecasts.rolled import kept_rolled
 from deepglo.tasks.models.registry import Registry
 from deepglo_core.storage import load_forecaster
+from tests.shop import both_steps
 
 pytestmark = pytest.mark.usefixtures("undrawn_gate")
 
 
+@both_steps
 def test_a_backfill_gives_the_nights_numbers_after_corrections_retraining_and_new_settings(shop):
     shop.deliver(1, 2)
     overrides = shop.root / "overrides.csv"
@@ -58,6 +60,7 @@ def test_a_backfill_gives_the_nights_numbers_after_corrections_retraining_and_ne
     assert now == untouched
 
 
+@both_steps
 def test_a_date_without_a_night_sees_the_sales_as_they_first_arrived(shop):
     shop.deliver(1, 2)
     nightly(str(shop), shop.day(2))
@@ -69,6 +72,7 @@ def test_a_date_without_a_night_sees_the_sales_as_they_first_arrived(shop):
     assert publication.manifest.summary.recent_sales[-1] == shop.rows(1).units.sum()
 
 
+@both_steps
 def test_dates_before_every_model_get_one_of_their_own_and_a_stopped_backfill_resumes(shop, monkeypatch):
     registry = Registry(shop.project)
     live, real = registry.live_id(), publishing.write_tables
@@ -136,3 +140,24 @@ def test_a_night_whose_model_is_damaged_is_not_replayed(shop):
     (Registry(shop.project).folder(shop.daily().model_id[0]) / "model.json").write_text("{")
     with pytest.raises(Refused, match=r"missing or damaged.*--restated"):
         plan_replay(shop.project, shop.day(0), restated=False)
+
+
+@both_steps
+def test_a_backfill_repeats_the_nights_orders_whatever_the_stock_and_terms_are_now(shop):
+    def orders():
+        return pd.read_parquet(shop.root / "forecasts" / str(shop.day(0)) / "orders.parquet")
+
+    counts = shop.rows(0)[["store", "sku", "date"]]
+    counts.assign(on_hand=40).to_csv(shop.root / "stock.csv", index=False)
+    shop.configure(stock={"source": "stock.csv"}, orders={"lead_time": 1})
+    nightly(str(shop))
+    night = orders()
+    assert (night.quantity > 0).all()
+
+    counts.assign(on_hand=900).to_csv(shop.root / "stock.csv", index=False)
+    shop.configure(orders={"pack": 50})
+    shop.deliver(1)
+    nightly(str(shop))
+    backfill(str(shop), shop.day(0), shop.day(0))
+    assert shop.origins()[0][-1] == "backfill"
+    pd.testing.assert_frame_equal(orders(), night, check_exact=True)

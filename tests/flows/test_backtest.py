@@ -83,3 +83,17 @@ def test_retraining_follows_the_windows_and_a_diverged_model_does_not_cost_the_o
     table = pd.read_parquet(project / "backtest/forecasts/seasonal_naive.parquet")
     assert table.groupby("as_of")["model_id"].first().str[-10:].tolist() == ["2025-06-09", "2025-06-09", "2025-06-23"]
     assert "local has no scores. It diverged." in (project / "backtest/report.html").read_text()
+
+
+def test_the_command_ends_with_what_the_orders_are_worth_against_the_incumbent(project):
+    sales = pd.read_parquet(project / "sales.parquet")
+    sales.assign(forecast=sales.groupby(["store", "sku"]).units.transform("mean")).to_csv(project / "old.csv")
+    command = ["backtest", "--project", str(project), "--windows", "2", "--orders"]
+    assert "add an [orders] section" in str(CliRunner().invoke(app, command).exception)
+    with (project / "deepglo.toml").open("a") as settings:
+        settings.write('[incumbent]\nsource = "old.csv"\n[orders]\nlead_time = 1\nreview = 6\n')
+    output = CliRunner().invoke(app, command, catch_exceptions=False).output
+    assert "stock than incumbent" in output.splitlines()[-1]
+    models = json.loads((project / "backtest/metrics.json").read_text())["models"]
+    assert list(models) == ["deepglo", "moving_average", "seasonal_naive", "incumbent"]
+    assert [one["orders"]["safety_stock"] for one in models.values()] == [False, True, False, True]

@@ -15,8 +15,10 @@ from deepglo.flows.nightly import nightly
 from deepglo.tasks import business_dates
 from deepglo.tasks.errors import Refused
 from deepglo.tasks.forecasts.published import Published
+from tests.shop import both_steps
 
 ZONE = "Pacific/Auckland"
+pytestmark = both_steps
 
 
 @pytest.fixture
@@ -63,7 +65,7 @@ def test_after_an_outage_the_newest_date_comes_first_and_the_gap_equals_the_nigh
     shop.deliver(1, 2, 3, 4)
     clock.now = due(shop, 3) + timedelta(hours=5)
     name, state = run_scheduled(shop, due(shop, 1))
-    assert (name, state.name) == ("nightly 2025-03-11", "Completed")
+    assert (name, state.name) == (f"nightly {shop.day(1)}", "Completed")
     assert shop.origins() == {0: ["night"], 1: ["backfill"], 2: ["backfill"], 3: ["night"]}
     published = {number: Published(shop.project).current(shop.day(number)).published for number in (1, 2, 3)}
     assert min(published, key=published.get) == 3
@@ -85,7 +87,7 @@ def test_an_overdue_run_publishes_what_it_can_when_the_newest_sales_are_missing(
     assert run_scheduled(shop, due(shop, 1))[1].is_completed()
     assert shop.origins() == {0: ["night"], 1: ["backfill"], 2: ["night"]}
     assert [alert["subject"].partition("] ")[2] for alert in webhook.alerts()] == [
-        "refusal: 2025-03-13 has no forecast"
+        f"refusal: {shop.day(3)} has no forecast"
     ]
 
 
@@ -99,7 +101,7 @@ def test_late_sales_are_waited_for(shop, clock, webhook):
 
 def test_the_wait_ends_at_the_deadline_and_the_refused_date_blocks_no_later_one(shop, clock):
     clock.now = due(shop, 1)
-    with pytest.raises(Refused, match="2025-03-11"):
+    with pytest.raises(Refused, match=str(shop.day(1))):
         run_scheduled(shop, due(shop, 1))[1].result()
     assert clock.now == due(shop, 1) + timedelta(minutes=25)
     assert shop.origins() == {0: ["night"]}
@@ -112,4 +114,4 @@ def test_the_wait_ends_at_the_deadline_and_the_refused_date_blocks_no_later_one(
 
 def test_a_run_asked_for_there_and_then_takes_the_last_day_of_sales(shop):
     shop.deliver(1)
-    assert run_scheduled(shop, datetime.now(UTC))[0] == "nightly 2025-03-11"
+    assert run_scheduled(shop, datetime.now(UTC))[0] == f"nightly {shop.day(1)}"

@@ -13,7 +13,7 @@ from deepglo.tasks.models.registry import Registry
 from deepglo.tasks.store import SalesStore
 from deepglo_core.storage import load_forecaster
 from tests.forks import Fork, barrier, die_at_a_new_point, keep_in_step, kill_the_worker
-from tests.shop import Shop
+from tests.shop import Shop, both_steps
 
 ONE_MORE_NIGHT = {0: ["night"], 1: ["night"]}
 INTAKE = {"Ingest", "Validate", "Commit", ".deepglo/cache/sales#/series#.parquet", ".deepglo/store/commits/#"}
@@ -21,18 +21,26 @@ TRAINING = {"Train TCN-MF", "Train hybrid"}
 
 
 @pytest.fixture(scope="module")
-def undisturbed(first_night, tmp_path_factory):
+def calm_nights():
+    return {}
+
+
+@pytest.fixture
+def undisturbed(shop, calm_nights, tmp_path):
     """The forecasts of days 0 and 1 when nothing goes wrong."""
-    shop = Shop(shutil.copytree(first_night[0].root, tmp_path_factory.mktemp("calm") / "shop", symlinks=True))
-    shop.deliver(1)
-    nightly(str(shop))
-    return {shop.day(number): shop.daily(number) for number in (0, 1)}
+    if shop.step not in calm_nights:
+        calm = shop.copy(tmp_path / "calm")
+        calm.deliver(1)
+        nightly(str(calm))
+        calm_nights[shop.step] = {calm.day(number): calm.daily(number) for number in (0, 1)}
+    return calm_nights[shop.step]
 
 
 def assert_whole(shop, undisturbed):
     for folder in (shop.root / "forecasts").glob("[!.]*"):
-        assert {"daily.parquet", "manifest.json", "report.html"} <= {path.name for path in folder.iterdir()}
-        daily = pd.read_parquet(folder / "daily.parquet")
+        assert {"manifest.json", "report.html"} <= {path.name for path in folder.iterdir()}
+        assert (folder / "orders.parquet").exists() == ("stock" in shop.settings)
+        daily = pd.read_parquet(folder / shop.step.table)
         pd.testing.assert_frame_equal(daily, undisturbed[daily.as_of[0]])
     assert (shop.root / "forecasts/latest").exists()
 
@@ -56,6 +64,7 @@ def kill_at_every_point(flow, shop, check, passed=()):
         passed.update(told)
 
 
+@both_steps
 def test_a_night_killed_at_every_stage_and_rename_publishes_once(shop, undisturbed):
     shop.deliver(1)
     points = kill_at_every_point("nightly", shop, lambda: assert_whole(shop, undisturbed))
@@ -63,6 +72,7 @@ def test_a_night_killed_at_every_stage_and_rename_publishes_once(shop, undisturb
     assert_recovered(shop, undisturbed)
 
 
+@both_steps
 def test_training_killed_in_the_gate_changes_nothing(shop, undisturbed):
     before = Registry(shop.project).cards()
     for passed, point in [(INTAKE | TRAINING, "Backtest"), (INTAKE | TRAINING | {"Backtest"}, "Backtest report")]:
@@ -102,8 +112,9 @@ def small_disk(tmp_path):
     subprocess.run(["umount", "--lazy", disk], check=True)
 
 
+@both_steps
 def test_a_disk_that_fills_at_any_depth_alerts_and_loses_nothing(shop, undisturbed, small_disk, webhook):
-    shop = Shop(shutil.copytree(shop.root, small_disk / "shop", symlinks=True))
+    shop = shop.copy(small_disk / "shop")
     shop.deliver(1)
     filler, failures = small_disk / "filler", 0
     for spare_kb in (0, 8, 16, 32, 64, 128, 256, 512):
@@ -121,6 +132,7 @@ def test_a_disk_that_fills_at_any_depth_alerts_and_loses_nothing(shop, undisturb
     assert_recovered(shop, undisturbed)
 
 
+@both_steps
 def test_a_worker_killed_in_mid_forecast_changes_no_number(shop, undisturbed):
     shop.configure(compute={"workers": 1})
     shop.deliver(1)
@@ -128,6 +140,7 @@ def test_a_worker_killed_in_mid_forecast_changes_no_number(shop, undisturbed):
     assert_recovered(shop, undisturbed)
 
 
+@both_steps
 def test_two_nights_at_once_commit_and_publish_once(shop, undisturbed):
     shop.deliver(1)
     commit, gate = SalesStore(shop.project).head(), barrier(2)

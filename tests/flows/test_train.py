@@ -7,7 +7,7 @@ from deepglo.tasks.models import checking, gate, training
 from deepglo.tasks.models.registry import Registry
 from deepglo.tasks.models.selection import promote_by_hand
 from deepglo_core.baselines import SeasonalNaive
-from tests.shop import Shop, recorded
+from tests.shop import Shop, both_steps, recorded
 
 pytestmark = pytest.mark.usefixtures("undrawn_gate")
 
@@ -24,6 +24,7 @@ def poor_challenger(monkeypatch):
     monkeypatch.setattr(training, "fit_factors", lambda history, horizon, *_: SeasonalNaive(horizon, 1))
 
 
+@both_steps
 def test_changed_settings_refuse_the_night_until_train_has_promoted_a_model(shop):
     shop.configure(forecast={"horizon": 10})
     shop.deliver(1)
@@ -32,7 +33,7 @@ def test_changed_settings_refuse_the_night_until_train_has_promoted_a_model(shop
 
     state = train(str(shop), return_state=True)
     chosen = state.result().chosen
-    assert recorded(state, "Promote")[0].name == "train 2025-03-11"
+    assert recorded(state, "Promote")[0].name == f"train {shop.day(1)}"
     assert (chosen.gate.outcome, chosen.trained_through) == ("passed", shop.day(1))
     assert shop.origins() == {0: ["night"]}
 

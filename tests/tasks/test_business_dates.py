@@ -5,6 +5,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from deepglo.tasks.business_dates import Timetable
+from deepglo.tasks.store.grid import Grid, day_of
 
 BERLIN = Timetable("30 2 * * *", ZoneInfo("Europe/Berlin"))
 
@@ -46,3 +47,13 @@ def test_an_overdue_run_tries_the_newest_date_first_and_keeps_its_own():
 def test_days_off_the_schedule_are_not_a_gap():
     weekdays = Timetable("0 2 * * 1-5", ZoneInfo("UTC"))
     assert weekdays.between(date(2025, 3, 5), date(2025, 3, 11)) == [date(2025, 3, day) for day in (10, 9, 6)]
+
+
+@pytest.mark.parametrize(("label", "lead"), [(date(2020, 12, 28), 0), (date(2021, 1, 3), 6)], ids=["start", "end"])
+@pytest.mark.parametrize(("cron", "first_due"), [("0 2 * * *", 4), ("0 2 * * 1", 4), ("0 2 * * 3", 6)])
+def test_a_week_is_due_from_the_first_night_after_its_end_until_the_next_week_is(label, lead, cron, first_due):
+    """The week is the 53rd of 2020."""
+    timetable = Timetable(cron, ZoneInfo("UTC"), Grid(days=7, origin=day_of(label), lead=lead))
+    newest = [next(timetable.back_from(utc(f"2021-01-{first_due + day:02} 12:00"))).as_of for day in range(-1, 8)]
+    assert newest == [label - timedelta(7), *[label] * 7, label + timedelta(7)]
+    assert timetable.between(label - timedelta(21), label) == [label - timedelta(7), label - timedelta(14)]

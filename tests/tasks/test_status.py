@@ -3,6 +3,7 @@ from datetime import datetime
 import pytest
 
 from deepglo.tasks.status import read_status
+from tests.chain import Chain
 from tests.publishing import add_model, march, project_in, publish
 
 
@@ -44,3 +45,12 @@ def test_a_latest_table_that_cannot_be_read_counts_as_stale(tmp_path):
     found = read_status(project, datetime.fromisoformat("2025-03-07 12:00Z"))
     assert (found.stale, found.forecast) == (True, None)
     assert "missing or damaged" in found.warnings[0]
+
+
+@pytest.mark.parametrize("cron", ["0 2 * * *", "0 2 * * 1"])
+def test_a_weekly_forecast_is_fresh_until_another_week_is_due(tmp_path, cron):
+    chain = Chain(tmp_path, {"schedule": {"cron": cron}}, frequency="week")
+    chain.write("all.csv", chain.sales(range(62))).night()
+    publish(chain.project, march(3))
+    days = [read_status(chain.project, datetime.fromisoformat(f"2025-03-{day} 12:00Z")).stale for day in range(10, 18)]
+    assert days == [False] * 7 + [True]

@@ -2,9 +2,9 @@
 
 {
   const now = new Date();
-  const age = (Date.UTC(now.getFullYear(), now.getMonth(), now.getDate()) - Date.parse(data.asOf)) / 864e5;
+  const age = (Date.UTC(now.getFullYear(), now.getMonth(), now.getDate()) - Date.parse(data.salesEnd)) / 864e5;
   const banner = document.getElementById("age");
-  if (banner && age > 1) {
+  if (banner && age > data.step.days) {
     banner.textContent = `This forecast rests on sales that end ${counted(age, "day")} ago. Look for a newer one before you order.`;
     banner.hidden = false;
   }

@@ -1,4 +1,4 @@
-// A chart of daily sales and then a forecast, which a pointer or the arrow keys read day by day.
+// A chart of sales and then a forecast, which a pointer or the arrow keys read. A "day" in here may be a week.
 
 const PAST = data.daysBack;
 const BAND = data.band.join("–");
@@ -7,10 +7,12 @@ const MARKS = { promotion: "Promotion", cut: "Price cut", stockout: "Out of stoc
 const MARGIN = { left: 38, right: 6, top: 8, bottom: 20 };
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const dayAndMonth = new Intl.DateTimeFormat("en-GB", { day: "numeric", month: "short", timeZone: "UTC" });
+const monthAndYear = new Intl.DateTimeFormat("en-GB", { month: "short", year: "numeric", timeZone: "UTC" });
+const WEEKLY = data.step.days > 1;
 const weekday = new Intl.DateTimeFormat("en-GB", { weekday: "short", timeZone: "UTC" });
 
 /** Days count from the first one shown. */
-const dateOf = (day) => new Date(Date.parse(data.asOf) + (day + 1 - PAST) * 864e5);
+const dateOf = (day) => new Date(Date.parse(data.asOf) + (day + 1 - PAST) * data.step.days * 864e5);
 
 /** A curve's units on a day, or null. */
 function valueOf(chart, curve, day) {
@@ -31,20 +33,24 @@ function axes(chart, width, height) {
   const highest = Math.max(...values) || 1;
   const step = gridStep(highest, height < 160 ? 3 : 5);
   const lines = Math.ceil(highest / step);
-  const dayWidth = (width - MARGIN.left - MARGIN.right) / days.length;
+  const dayWidth = (width - MARGIN.left - (chart.stock ? MARGIN.left : MARGIN.right)) / days.length;
+  const y = (value) => height - MARGIN.bottom - (value / (lines * step)) * (height - MARGIN.top - MARGIN.bottom);
+  // Stock lasts many days, so it has its own scale on the same grid lines.
+  const stockPerUnit = chart.stock ? gridStep(Math.max(...chart.stock.map((units) => units / chart.scale), highest), lines) / step : 1;
   return {
     days,
     dayWidth,
     grid: Array.from({ length: lines + 1 }, (_, line) => line * step),
     x: (day) => MARGIN.left + (day - first + 0.5) * dayWidth,
-    y: (value) => height - MARGIN.bottom - (value / (lines * step)) * (height - MARGIN.top - MARGIN.bottom),
+    y,
+    stockPerUnit,
   };
 }
 
-function drawing(chart, { days, dayWidth, grid, x, y }) {
+function drawing(chart, { days, dayWidth, grid, x, y, stockPerUnit }) {
   const path = (name, steps) => shape("path", { class: name, d: steps.join("") });
   const label = (text, x, y, anchor) => shape("text", { x, y, "text-anchor": anchor }, text);
-  const point = (curve, day) => `${x(day)},${y(valueOf(chart, curve, day) ?? 0)}`;
+  const point = (curve, day) => `${x(day)},${y((valueOf(chart, curve, day) ?? 0) / (curve === "stock" ? stockPerUnit : 1))}`;
   const known = (curve) => days.filter((day) => valueOf(chart, curve, day) !== null);
   const marked = (mark) => (chart[mark] ?? []).filter((day) => day >= days[0]);
   const [floor, ceiling] = [y(0), y(grid.at(-1))];
@@ -65,18 +71,20 @@ function drawing(chart, { days, dayWidth, grid, x, y }) {
     shade("cut"),
     path("grid", grid.map((value) => `M${MARGIN.left},${y(value)}H${x(days.at(-1) + 0.5)}`)),
     ...grid.map((value) => label(compact.format(value), MARGIN.left - 6, y(value) + 4, "end")),
-    ...labelled.map((day) => label(dayAndMonth.format(dateOf(day)), x(day), floor + 16, "middle")),
+    ...(chart.stock ? grid : []).map((value) =>
+      shape("text", { class: "stocked", x: x(days.at(-1) + 0.5) + 6, y: y(value) + 4 }, compact.format(value * stockPerUnit))),
+    ...labelled.map((day) => label((WEEKLY ? monthAndYear : dayAndMonth).format(dateOf(day)), x(day), floor + 16, "middle")),
     path("today", [`M${x(PAST - 0.5)},${floor}V${ceiling}`]),
     path("band", outline.map((corner, place) => (place ? "L" : "M") + corner)),
-    ...["sales", "model", "mean", "before"].map(line),
+    ...["sales", "model", "mean", "before", "stock"].map(line),
     path("stockout", marked("stockout").map((day) => `M${point("sales", day)}h0`)),
   ];
 }
 
 function describeDay(chart, day) {
-  const lines = [`${weekday.format(dateOf(day))} ${dayAndMonth.format(dateOf(day))}`];
+  const lines = [`${WEEKLY ? "Week of" : weekday.format(dateOf(day))} ${dayAndMonth.format(dateOf(day))}`];
   if (day < PAST && valueOf(chart, "sales", day) === null) lines.push("Sales unknown");
-  for (const [curve, label] of Object.entries(CURVES)) {
+  for (const [curve, label] of Object.entries({ ...CURVES, stock: "Stock" })) {
     if (valueOf(chart, curve, day) !== null) lines.push(`${label}: ${units(valueOf(chart, curve, day))}`);
   }
   if (valueOf(chart, "low", day) !== null) {
@@ -93,7 +101,7 @@ function plot(chart, height) {
   const svg = shape("svg", { height, "aria-hidden": true });
   const cursor = shape("path", { class: "cursor" });
   const readout = element("div", { class: "readout", role: "status" });
-  const label = `Daily sales and forecast: ${chart.name}. The left and right keys read each day.`;
+  const label = `Sales and forecast: ${chart.name}. The left and right keys read each ${data.step.name}.`;
   const box = element("div", { class: "plot", tabindex: 0, role: "group", "aria-label": label }, svg, readout);
   let scale;
   let current = PAST;
@@ -132,9 +140,9 @@ function plot(chart, height) {
 
 function legend(chart) {
   const { sales, mean, ...others } = CURVES;
-  const shown = Object.entries({ sales, mean, low: `${BAND} range`, ...others, ...MARKS })
+  const shown = Object.entries({ sales, mean, low: `${BAND} range`, ...others, stock: "Projected stock (right)", ...MARKS })
     .filter(([name]) => chart[name]?.length)
     .map(([name, label]) => element("span", { class: name }, label));
-  const cut = chart.mean.length < data.horizon && `First ${chart.mean.length} of ${data.horizon} days`;
+  const cut = chart.mean.length < data.horizon && `First ${chart.mean.length} of ${steps(data.horizon)}`;
   return element("div", { class: "legend" }, ...shown, cut);
 }

@@ -17,6 +17,7 @@ const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const small = new Intl.NumberFormat("en", { maximumSignificantDigits: 2 });
 const units = (value) => (value >= 10 ? whole : small).format(value);
 const counted = (count, noun) => `${whole.format(count)} ${noun}${count === 1 ? "" : "s"}`;
+const steps = (count) => counted(count, data.step.name);
 
 /** Make buttons a choice of one, starting with the first. */
 function chooseAmong(buttons, chosen) {

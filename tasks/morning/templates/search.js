@@ -17,20 +17,21 @@ function leadTimeTable(series) {
   const cells = (tag, texts) =>
     element("tr", {}, ...texts.map((text, column) => element(column ? tag : "th", {}, text)));
   const header = cells("th", ["Lead time", ...data.leadTimeColumns]);
-  const rows = series.leadTimes.map(([days, ...values]) => cells("td", [counted(days, "day"), ...values.map(units)]));
+  const rows = series.leadTimes.map(([days, ...values]) => cells("td", [steps(days), ...values.map(units)]));
   const table = element("table", {}, element("thead", {}, header), element("tbody", {}, ...rows));
   return element("div", { class: "scroll" }, table);
 }
 
 function choose(place) {
   const series = data.series[place];
-  const total = `${units(series.total)} over ${counted(data.horizon, "day")}`;
+  const total = `${units(series.total)} over ${steps(data.horizon)}`;
   const facts = [series.about, total, `method ${series.method}`];
   portrait.replaceChildren();
   filled(portrait, {}, [
     element("h3", {}, series.name),
     element("p", { class: "muted" }, facts.filter(Boolean).join(" · ")),
     ...series.reasons.map((reason) => element("p", { class: "overridden" }, `Override: ${reason}`)),
+    series.order && element("p", { class: "ordered" }, series.order.replaceAll("`", "")),
     plot(series, 240),
     legend(series),
     series.leadTimes.length && leadTimeTable(series),

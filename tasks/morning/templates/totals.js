@@ -5,7 +5,7 @@ const percent = new Intl.NumberFormat("en", { style: "percent", minimumFractionD
 
 function groupFigure(chart) {
   const change = chart.change === null ? "" : ` (${percent.format(chart.change).replace("-", "−")})`;
-  const figures = element("small", {}, `${units(chart.total)} over ${counted(data.horizon, "day")}${change}`);
+  const figures = element("small", {}, `${units(chart.total)} over ${steps(data.horizon)}${change}`);
   return element("figure", {}, element("figcaption", {}, chart.name, figures), plot(chart, 130));
 }
 

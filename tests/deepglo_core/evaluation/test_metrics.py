@@ -54,6 +54,7 @@ def test_every_metric_equals_a_plain_loop():
                     "sold": sold,
                     "wql": 2 * np.mean(losses),
                     "wape": miss,
+                    "mean_wape": abs(excess),
                     "bias": excess,
                     "mape": miss / sold if sold else np.nan,
                     "smape": 2 * miss / (sold + quantiles[4]) if sold else np.nan,
@@ -63,7 +64,7 @@ def test_every_metric_equals_a_plain_loop():
                 }
             )
     cells = pd.DataFrame(cells)
-    expected = {name: cells[name].sum() / cells["sold"].sum() for name in ("wql", "wape", "bias")}
+    expected = {name: cells[name].sum() / cells["sold"].sum() for name in ("wql", "wape", "mean_wape", "bias")}
     expected |= {name: cells[name].mean() for name in ("mape", "smape", "mase", "coverage")}
     expected |= {"rmsse": cells["rmsse"].mean() ** 0.5, "censored_wql": expected["wql"], "stockout_bias": None}
     assert scores(sums_of(panel, forecast).total) == pytest.approx(expected)

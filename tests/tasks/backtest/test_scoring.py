@@ -16,13 +16,17 @@ SKUS = [f"{number:03}" for number in range(10)]
 ATTRIBUTES = pd.DataFrame({"sku": SKUS, "aisle": ["dry", "cold"] * 5})
 
 
+def daily_tables(forecasts):
+    return [folder / "daily.parquet" for folder in forecasts["seasonal_naive"].folders]
+
+
 @pytest.fixture(scope="module")
 def backtest(tmp_path_factory):
     work = tmp_path_factory.mktemp("work")
     project, sales = project_in(work), weekly_sales(SKUS)
     sales = sales[(sales["sku"] != "001") | (sales["date"] > "2027-03-14")]  # Launched in the first window.
     results, forecasts = run_backtest(project, history_of(project, sales, attributes=ATTRIBUTES), work)
-    rows = pd.concat(map(pd.read_parquet, forecasts["seasonal_naive"].daily)).astype({"date": sales["date"].dtype})
+    rows = pd.concat(map(pd.read_parquet, daily_tables(forecasts))).astype({"date": sales["date"].dtype})
     rows = rows.merge(sales).merge(ATTRIBUTES)
     return project, sales, results, rows.assign(miss=(rows["p50"] - rows["units"]).abs())
 
@@ -79,7 +83,7 @@ def test_the_worst_series_is_a_large_seller_shown_in_its_worst_window(tmp_path):
     shown = Exhibits.read(tmp_path / EXHIBITS_FILE).worst[0]
     assert shown.keys == {"sku": "008"}
     assert shown.sales == sales[sales["sku"] == "008"]["units"].tolist()[-35:]
-    last = pd.read_parquet(forecasts["seasonal_naive"].daily[-1])
+    last = pd.read_parquet(daily_tables(forecasts)[-1])
     assert shown.quantiles["p90"] == last[last["sku"] == "008"]["p90"].tolist()
 
 
@@ -89,7 +93,7 @@ def test_scores_agree_with_an_independent_scorer_on_rossmann(tmp_path):
     sales = sales[sales["id"].isin(sorted(sales["id"].unique())[::20])]
     project = project_in(tmp_path, {"horizon": 48}, keys=["id"], demand="demand", known=["open"], open="open")
     results, forecasts = run_backtest(project, history_of(project, sales), tmp_path, count=10)
-    pd.concat(map(pd.read_parquet, forecasts["seasonal_naive"].daily)).to_parquet(tmp_path / "all.parquet")
+    pd.concat(map(pd.read_parquet, daily_tables(forecasts))).to_parquet(tmp_path / "all.parquet")
     command = [sys.executable, SHARED / "bench/score.py", "rossmann", tmp_path / "all.parquet", "--every", "20"]
     theirs = json.loads(subprocess.check_output(command))
     ours = results.models["seasonal_naive"].scores

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from deepglo.tasks.backtest.report import write_report
 from deepglo.tasks.forecasts import group_sums
 from tests.tasks.backtest.support import history_of, project_in, run_backtest, weekly_sales
 
@@ -77,3 +78,34 @@ def test_lead_times_of_each_series_own_are_scored_together(tmp_path):
     (own,) = result.lead_times
     assert own.days == "lead"
     assert own.published.scored + own.published.stockouts + own.published.unknown == 11 + 12
+
+
+def test_whole_weeks_and_months_are_scored_against_their_sales(tmp_path):
+    project, sales = project_in(tmp_path, {"horizon": 35, "periods": ["week", "month"]}), weekly_sales(["a", "b"], 120)
+    results, entries = run_backtest(project, history_of(project, sales, partitions=2), tmp_path)
+    for scores, frequency, count in zip(results.models["seasonal_naive"].periods, ("W", "M"), (16, 2), strict=True):
+        table = pd.concat(
+            pd.read_parquet(folder / f"{scores.period}ly.parquet") for folder in entries["seasonal_naive"].folders
+        )
+        sold = sales.groupby(["sku", sales.date.dt.to_period(frequency).dt.start_time.dt.date]).units.agg(
+            ["sum", "size"]
+        )
+        whole = table.merge(sold.reset_index()).query("days == size and days >= 7")
+        assert scores.published.scored == len(whole) == count
+        assert scores.published.wape == pytest.approx((whole["mean"] - whole["sum"]).abs().sum() / whole["sum"].sum())
+
+
+def test_weekly_sales_are_backtested_in_weeks(tmp_path):
+    project, sales = project_in(tmp_path, {"horizon": 4}, frequency="week"), weekly_sales(["a", "b"], 70, "7D")
+    results, _ = run_backtest(project, history_of(project, sales), tmp_path, ("seasonal_naive", "last_year"))
+    sold = sales.pivot(index="sku", columns="date", values="units").to_numpy()
+    assert [window.as_of for window in results.windows] == [day.date() for day in sales.date.unique()[[61, 65]]]
+    misses = [
+        np.abs(sold[:, start : start + 4] - sold[:, start - 52 : start - 48]).sum() / sold[:, start : start + 4].sum()
+        for start in (62, 66)
+    ]
+    assert results.models["last_year"].scores["wape"] == pytest.approx(np.mean(misses))
+    assert [lead.days for lead in results.models["seasonal_naive"].lead_times] == [2, 4]
+    page = write_report(tmp_path).read_text()
+    assert "2 windows of 4 weeks" in page
+    assert "by weeks ahead" in page

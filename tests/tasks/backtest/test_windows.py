@@ -7,7 +7,7 @@ import pytest
 from deepglo.tasks.backtest.windows import back_to_back, by_training
 from deepglo.tasks.errors import SettingsError
 
-HISTORY = SimpleNamespace(as_of=pd.Timestamp("2028-03-10"), length=64)
+HISTORY = SimpleNamespace(as_of=pd.Timestamp("2028-03-10"), length=64, step=pd.Timedelta(days=1))
 
 
 def test_windows_touch_and_end_on_the_last_day():

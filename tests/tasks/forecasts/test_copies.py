@@ -11,7 +11,7 @@ from deepglo.tasks.forecasts import copies
 from deepglo.tasks.forecasts.copies import CopyFailed, copies_are_behind, update_copies
 from deepglo.tasks.sources.formats.database import connect
 from deepglo_core.data.plan import FACTOR, FROM, REASON, TO, VALUE
-from tests.publishing import daily, march, poisson_sales, project_in, publish
+from tests.publishing import counted_stock, daily, march, poisson_sales, project_in, publish
 
 CONVERTED = [
     "007",
@@ -43,7 +43,7 @@ def test_the_csv_holds_the_latest_table_and_no_id_that_a_spreadsheet_would_alter
     assert list(rows[0]) == list(daily(project))
     assert [float(row["p90"]) for row in rows] == pytest.approx(daily(project).p90.tolist())
     assert rows[0]["date"] == "2025-03-11"
-    assert [path.name for path in (tmp_path / "out").iterdir()] == ["forecast.csv"]
+    assert {path.stem for path in (tmp_path / "out").iterdir()} == {"forecast", "forecast_lead_time", "forecast_totals"}
 
 
 @pytest.mark.parametrize(("reader", "cells"), [("spreadsheet", ['="007"', "'=1+1"]), ("program", ["007", "=1+1"])])
@@ -73,10 +73,10 @@ def output(request):
     return {"database": url, "table": f"Forecast {uuid.uuid4().hex[:8]}"}
 
 
-def rows_in(project):
+def rows_in(project, suffix=""):
     output = project.settings.output
     with connect(output.database, project.root) as connection:
-        table = sql.Table(output.table, sql.MetaData(), autoload_with=connection)
+        table = sql.Table(output.table + suffix, sql.MetaData(), autoload_with=connection)
         return pd.DataFrame(connection.execute(table.select()).all())
 
 
@@ -137,3 +137,18 @@ def test_a_database_that_is_down_is_worth_a_retry_and_its_password_is_not_shown(
         update_copies(project)
     assert is_transient(caught.value)
     assert "hunter2" not in str(caught.value)
+
+
+def test_orders_and_sums_are_copied_too_unless_they_are_left_out(tmp_path, output):
+    tables, forecast = ["orders", "lead_time", "totals", "weekly"], {"periods": ["week", "month"], "totals": ["sku"]}
+    output |= {"csv": "plan.csv", "tables": tables}
+    project = project_in(tmp_path, output=output, forecast=forecast, orders={"lead_time": 1})
+    for day in (10, 11):
+        ordering = counted_stock(project, march(day), {"007": 5})
+        publish(project, march(day), sales=poisson_sales(["007", "=1+1"]), ordering=ordering)
+        update_copies(project)
+    assert {path.stem for path in tmp_path.glob("*.csv")} == {f"plan_{name}" for name in tables}
+    for name in tables:
+        table, copy = pd.read_parquet(project.latest / f"{name}.parquet"), rows_in(project, f"_{name}")
+        pd.testing.assert_frame_equal(copy.astype(table.dtypes), table)
+        assert set(pd.read_csv(tmp_path / f"plan_{name}.csv")["sku"].dropna()) == {'="007"', "'=1+1"}

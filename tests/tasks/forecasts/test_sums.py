@@ -155,3 +155,40 @@ def test_the_default_lead_times_are_those_that_fit(tmp_path, horizon, days):
     table = published(tmp_path, shelf(np.ones((1, 30))), horizon=horizon).lead_time
     assert list(table) == ["id", "as_of", "days", "mean", *QUANTILES]
     assert table.days.tolist() == days
+
+
+@pytest.mark.parametrize(
+    ("period", "starts", "frequency"), [("week", "Mon", "W-SUN"), ("week", "Sun", "W-SAT"), ("month", "Mon", "M")]
+)
+def test_a_period_adds_up_the_means_of_its_days_and_says_how_many_those_are(tmp_path, period, starts, frequency):
+    history, overrides = shelf(np.random.default_rng(0).poisson(9, (5, 60))), rules(("7", "", 33, 33, 3, None, "Fair"))
+    settings = {"horizon": 40, "periods": [period], "week_starts": starts}
+    daily = published(tmp_path, history, SeasonalNaive(40, 7), overrides, **settings).daily
+    table = pd.read_parquet(tmp_path / f"{period}ly.parquet").set_index(["id", "date"]).sort_index()
+    days = daily.groupby(["id", pd.to_datetime(daily["date"]).dt.to_period(frequency).dt.start_time.dt.date])
+    assert table.index.tolist() == days.size().index.tolist()
+    assert table["days"].tolist() == days.size().tolist()
+    np.testing.assert_allclose(table[["mean", "model_mean"]], days[["mean", "model_mean"]].sum(), rtol=1e-6)
+    assert table["override_reason"].notna().tolist() == (days["override_reason"].count() > 0).tolist()
+    assert (np.diff(table[QUANTILES]) >= 0).all()
+    assert (table["p90"] < days["p90"].sum().to_numpy())[table["days"] > 1].all()
+
+
+def test_a_first_period_is_the_lead_time_of_as_many_days(tmp_path, sparse):
+    tables = published(tmp_path, *sparse, periods=["week"], lead_times=[6])
+    first = pd.read_parquet(tmp_path / "weekly.parquet").drop_duplicates("id", ignore_index=True)
+    pd.testing.assert_frame_equal(first.drop(columns="date"), tables.lead_time)
+
+
+def test_weekly_sales_give_a_weekly_table_and_lead_times_in_weeks(tmp_path):
+    sales = long(np.full((3, 60), 4), pd.date_range(end="2021-01-03", periods=60, freq="7D"))
+    leads = pd.DataFrame({"id": sales["id"].unique(), "lead": ["3", "10 days", ""]})
+    history = history_from_frame(sales, keys=["id"], date="date", demand="demand", attributes=leads)
+    settings = ForecastSettings(horizon=5, lead_times="lead")
+    write_forecast(SeasonalNaive.fit(history, 5), history, settings, Runtime(), "model", tmp_path)
+    assert {path.stem for path in tmp_path.iterdir()} == {"weekly", "lead_time", "totals"}
+    weeks = list(pd.date_range("2021-01-10", periods=5, freq="7D").date)
+    assert pd.read_parquet(tmp_path / "weekly.parquet")["date"].tolist() == weeks * 3
+    assert pd.read_parquet(tmp_path / "totals.parquet")["date"].tolist() == weeks
+    table = pd.read_parquet(tmp_path / "lead_time.parquet").fillna("")
+    assert table[["weeks", "mean", "weeks_note"]].to_numpy().tolist() == [[3, 12, ""], [2, 8, ""], [2, 8, "blank"]]

@@ -49,12 +49,12 @@ def stored_night(project, as_of, sales, factor=1.0, **tables):
     return publish_reviewed(project, store.history(as_of, commit), factor, overrides=overrides, validation=validation)
 
 
-def publish_reviewed(project, history, factor, *, origin="night", overrides=None, validation=None):
+def publish_reviewed(project, history, factor, *, origin="night", overrides=None, validation=None, ordering=None):
     published, runtime, settings = Published(project), Runtime(), project.settings.forecast
     model_id = Registry(project).live_id() or add_model(project, "2025-02-01").id
     with published.scratch() as folder:
-        forecaster = Scaled(settings.horizon, 7, factor)
-        summary = write_forecast(forecaster, history, settings, runtime, model_id, folder, overrides)
+        forecaster = Scaled(settings.horizon, project.settings.step.per_week, factor)
+        summary = write_forecast(forecaster, history, settings, runtime, model_id, folder, overrides, ordering)
         draft = Draft(folder, Inputs.of(project, history.as_of.date(), 1, model_id), origin, summary, validation)
         review = review_draft(project, draft, history, runtime)
         if review.accuracy:

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 from playwright.sync_api import sync_playwright
 
-from tests.publishing import history_of, march, poisson_sales, project_in
+from tests.publishing import counted_stock, history_of, march, poisson_sales, project_in
 from tests.tasks.morning.support import night, publish_reviewed, stored_night
 
 ODD_TEXTS = [
@@ -121,3 +121,30 @@ def test_a_shop_that_sold_nothing_on_its_one_day_still_gets_a_page(browser, tmp_
         page.wait_for_selector("#portrait path.mean", state="attached")
         assert "Nothing stands out today." in page.inner_text("main")
     assert not complaints
+
+
+def test_a_planner_sees_the_largest_orders_and_what_runs_out_or_expires_and_why(browser, tmp_path):
+    project = project_in(tmp_path, orders={"lead_time": 2, "shelf_life": 4, "fill_rate": 0.99})
+    sales, stock = poisson_sales([ODD_TEXTS[0], "full", "lost"]).assign(units=20.0), {ODD_TEXTS[0]: 10, "full": 100}
+    publish_reviewed(project, history_of(sales, march(10)), 1, ordering=counted_stock(project, march(10), stock))
+    page, errors = browser.new_page(viewport={"width": 360, "height": 740}, bypass_csp=True), []
+    page.on("pageerror", lambda error: errors.append(error))
+    page.goto((project.latest / "report.html").as_uri())
+    assert "No quantity is proposed for 1 of 3 series" in page.inner_text(".reasons")
+    for kind, sku, sentence in [
+        ("no_order", "lost", "there is no count"),
+        ("waste", "full", "About 40 will expire unsold, of 100 on hand"),
+        ("runs_out", ODD_TEXTS[0], "About 30 of the 40 expected before Thu 13 Mar 2025 will be lost"),
+        ("order", ODD_TEXTS[0], "Order 20 for Thu 13 Mar 2025"),
+    ]:
+        page.click(f"#orders button[data-kind={kind}]")
+        (found,) = page.locator("#orders li:visible").all_inner_texts()
+        assert sku in found
+        assert sentence in found
+    page.locator("#orders li:visible a").click()
+    assert "Order 20" in page.inner_text("#portrait")
+    page.fill("#search", "full")
+    page.wait_for_selector("#portrait path.stock")
+    page.focus("#portrait .plot")
+    assert "Stock: 80" in page.inner_text("#portrait .readout")
+    assert (page.evaluate("document.documentElement.scrollWidth") <= 360, errors) == (True, [])

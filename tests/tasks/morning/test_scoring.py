@@ -1,3 +1,4 @@
+import re
 from datetime import date
 
 import pandas as pd
@@ -69,3 +70,49 @@ def test_a_night_from_before_a_rebuilt_store_begins_is_not_scored(tmp_path):
         publish(project, march(day))
     found = night(project, march(12), poisson_sales().query("date >= '2025-03-10'")).accuracy
     assert [score.as_of for score in found.scores] == [march(10)]
+
+
+def test_rivals_are_scored_like_with_like_and_the_incumbent_as_it_stood_on_the_night(tmp_path):
+    project, sales = project_in(tmp_path, incumbent={"source": "old.csv"}), poisson_sales()
+    ahead = sales[sales.date.between("2025-03-11", "2025-03-13") & (sales.sku != "c")]
+    ahead.assign(forecast=25).drop(columns="units").to_csv(tmp_path / "old.csv", index=False)
+    night(project, march(10))
+    # By now the old system has replaced its file, and knows what was sold.
+    ahead.rename(columns={"units": "forecast"}).to_csv(tmp_path / "old.csv", index=False)
+    rivals = {one.rival: one for one in night(project, march(13)).accuracy.scores[0].rivals}
+
+    both = daily(project, march(10)).astype({"date": "datetime64[us]"}).merge(ahead)
+    totals, incumbent = both.groupby("sku")[["mean", "units"]].sum(), rivals["incumbent"]
+    assert (incumbent.covered, incumbent.lead_time) == (pytest.approx(2 / 3), 3)
+    assert incumbent.by_step.wape == pytest.approx((both["mean"] - both.units).abs().sum() / both.units.sum())
+    assert incumbent.by_step.rival_wape == pytest.approx((25 - both.units).abs().sum() / both.units.sum())
+    assert incumbent.over_lead_time.rival_wape == pytest.approx((75 - totals.units).abs().sum() / totals.units.sum())
+    average = sales[sales.date.between("2025-01-14", "2025-03-10")].groupby("sku").units.mean()
+    later = sales[sales.date.between("2025-03-11", "2025-03-13")]
+    miss = (later.sku.map(average) - later.units).abs().sum()
+    assert rivals["moving_average"].by_step.rival_wape == pytest.approx(miss / later.units.sum())
+    assert "last_year" not in rivals
+
+
+def test_an_incumbent_that_cannot_be_read_costs_only_its_own_scores(tmp_path):
+    project = project_in(tmp_path, incumbent={"source": "old.csv"})
+    (tmp_path / "old.csv").write_text("sku,date,guess\na,2025-03-11,3\n")
+    night(project, march(10))
+    accuracy = night(project, march(11)).accuracy
+    assert [one.rival for one in accuracy.scores[0].rivals] == ["moving_average"]
+    assert "`forecast`" in accuracy.remarks[0]
+
+
+def test_weekly_forecasts_are_scored_and_compared_week_by_week(tmp_path):
+    project = project_in(tmp_path, sales={"frequency": "week"}, forecast={"horizon": 4})
+    weeks = pd.date_range("2024-03-04", periods=58, freq="7D")
+    sales = pd.DataFrame({"sku": "a", "date": weeks, "units": [10.0] * 55 + [20, 30, 30]})
+    for as_of in weeks[-4:].date:
+        review = night(project, as_of, sales)
+    found = [(score.days, score.bias) for score in review.accuracy.scores]
+    assert found == [(1, 0), (3, pytest.approx(30 / 80 - 1))]
+    assert {one.rival for one in review.accuracy.judged.rivals} == {"moving_average", "last_year"}
+    assert (review.accuracy.drift, review.net_change) == (None, 0)
+    page = (project.latest / "report.html").read_text()
+    assert "over the 3 weeks that both cover" in page
+    assert not re.search(r"\b(days?|daily)\b", re.sub(r"(?s)<(script|style).*?</\1>|<[^>]*>", " ", page), re.IGNORECASE)

@@ -237,3 +237,29 @@ def test_a_query_is_sampled_like_a_file(tmp_path):
 def test_a_password_is_never_written_down(tmp_path):
     with pytest.raises(SettingsError, match="environment variable"):
         propose("postgresql://me:hunter2@127.0.0.1:1/shop", tmp_path, Hints(), "SELECT 1")
+
+
+@pytest.mark.parametrize(
+    ("column", "first", "label", "weekday"),
+    [
+        ("date", "2024-01-01", "start", 1),
+        ("date", "2024-01-05", "end", 6),
+        ("Week starting", "2024-01-07", "start", 0),
+        ("W/E", "2024-01-01", "end", 2),
+    ],
+)
+def test_weekly_sales_get_their_frequency_and_a_night_for_each_week(tmp_path, column, first, label, weekday):
+    weeks = pd.date_range(first, periods=9, freq="7D").delete(4).date
+    text = f"sku,{column},units\n" + "".join(f"{sku},{week},3\n" for week in weeks for sku in "ab")
+    settings = written(proposal_for(tmp_path, text))
+    assert (settings.sales.frequency, settings.sales.week_label) == ("week", label)
+    assert (settings.forecast.horizon, settings.schedule.cron) == (13, f"0 2 * * {weekday}")
+    assert written(proposal_for(tmp_path, long())).sales.frequency == "day"
+
+
+def test_iso_week_numbers_are_weekly_sales_through_a_53rd_week(tmp_path):
+    weeks = ["2020-W51", "2020-W52", "2020-W53", "2021-W01", "2021-W02"]
+    sales = written(
+        proposal_for(tmp_path, "sku,week,units\n" + "".join(f"a,{week},3\nb,{week},4\n" for week in weeks))
+    ).sales
+    assert (sales.frequency, sales.week_label, sales.date_format) == ("week", "start", "%G-W%V")

@@ -1,0 +1,140 @@
+"""Committing the stock counts and open orders. No fault in them refuses a night: it costs only some orders."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from deepglo.tasks.forecasts.by_series import OPEN_ORDERS_TABLE, STOCK_TABLE, in_series_order
+from deepglo.tasks.project import Project
+from deepglo.tasks.settings.secrets import redact
+from deepglo.tasks.settings.sources import SourceSettings
+from deepglo.tasks.sources import list_deliveries
+from deepglo.tasks.sources.amounts import read_amounts
+from deepglo.tasks.sources.rows import ROW
+from deepglo.tasks.store.commit import Snapshot
+from deepglo.tasks.store.grid import SERIES, series_ids
+from deepglo.tasks.validation.report import Problem
+from deepglo_core.errors import DataError
+from deepglo_core.ordering.stock import ARRIVES, DATE, ON_HAND, QUANTITY, RECEIVED, STEPS_BACK
+
+MOST_COUNTS = 4_000_000
+"""Beyond so many, older files are left unread and each series keeps only its last two counts."""
+
+
+def take_in_stock(project: Project, draft: Snapshot, series: pd.DataFrame) -> tuple[Snapshot, list[Problem]]:
+    """`series` holds the keys of all that are forecast."""
+    settings, problems = project.settings, list[Problem]()
+    counts = orders = None
+    if settings.stock:
+        reader = _Reader(project, series, problems)
+        counts = reader.table(STOCK_TABLE, settings.stock, (DATE, settings.sales.date), ON_HAND, draft)
+        if settings.open_orders:
+            orders = reader.table(OPEN_ORDERS_TABLE, settings.open_orders, (ARRIVES,), QUANTITY, draft)
+            if orders is None:
+                counts = None  # Ordering without them would order them again.
+            else:
+                last = draft.commit.observed[-1][1] if draft.commit.observed else 0
+                span = (pd.Timestamp(draft.commit.grid.last_day(step)) for step in (last - STEPS_BACK, last))
+                orders = _with_received(orders, reader.stored(OPEN_ORDERS_TABLE, draft), *span)
+        counts = reader.nothing(DATE, ON_HAND) if counts is None else counts
+    return draft.with_table(STOCK_TABLE, counts).with_table(OPEN_ORDERS_TABLE, orders), problems
+
+
+def _with_received(
+    orders: pd.DataFrame, before: pd.DataFrame | None, first: pd.Timestamp, last: pd.Timestamp
+) -> pd.DataFrame:
+    """An order that leaves the list once its date has passed has arrived, which an old count must still know of."""
+    tables = [orders if RECEIVED in orders else orders.assign(**{RECEIVED: False})]
+    if before is not None:
+        passed = before[before[ARRIVES].between(first, last) & (before[QUANTITY] > 0)]
+        tables.append(passed.assign(**{RECEIVED: True}))
+    return _newest(tables, ARRIVES)
+
+
+def _newest(tables: list[pd.DataFrame], dated: str) -> pd.DataFrame:
+    """One row for each series and date, from the first table that has it."""
+    rows = pd.concat(tables).drop_duplicates([SERIES, dated])
+    return rows.sort_values([SERIES, dated], ignore_index=True)
+
+
+class _Reader:
+    def __init__(self, project: Project, series: pd.DataFrame, problems: list[Problem]) -> None:
+        self._root, self._keys, self._problems = project.root, list(project.settings.sales.keys), problems
+        self._known = series_ids(series, self._keys)
+
+    def nothing(self, dated: str, amount: str) -> pd.DataFrame:
+        types = {**dict.fromkeys(self._keys, "str"), dated: "datetime64[ms]", amount: "float64", SERIES: "int64"}
+        return pd.DataFrame(columns=list(types)).astype(types)
+
+    def stored(self, name: str, draft: Snapshot) -> pd.DataFrame | None:
+        table = draft.table(name)
+        return table if table is not None and list(table.columns[: len(self._keys)]) == self._keys else None
+
+    def table(
+        self, name: str, source: SourceSettings, dated: tuple[str, ...], amount: str, draft: Snapshot
+    ) -> pd.DataFrame | None:
+        """What was last committed stands in for a source that cannot be read."""
+        try:
+            return self._read(name, source, tuple(dict.fromkeys(dated)), amount)
+        except DataError as error:
+            stored = self.stored(name, draft)
+            fix = "Until then, " + ("nothing is ordered." if stored is None else "orders rest on what was last read.")
+            self._problems.append(Problem(check=name, level="quarantine", found=str(error), fix=fix))
+            return stored
+
+    def _read(self, name: str, source: SourceSettings, dated: tuple[str, ...], amount: str) -> pd.DataFrame:
+        if not (deliveries := list_deliveries(source, self._root)):
+            raise DataError(f"There is no file at {redact(source.source)}. Restore it, or correct [{name}] source.")
+        files = [self.nothing(dated[0], amount)]
+        for delivery in reversed(deliveries):
+            runs = [files[0]]
+            for rows in read_amounts(delivery, source, self._keys, dated, amount):
+                table = in_series_order(rows.table, self._keys)
+                self._problems += self._faults(name, delivery.name, table, rows.unreadable, amount)
+                runs.append(table[files[0].columns])
+                if name == STOCK_TABLE and sum(map(len, runs)) > MOST_COUNTS:
+                    runs = [_last_two(pd.concat(runs))]
+            files.append(_added_up(pd.concat(runs, ignore_index=True), dated[0], amount))
+            if name == STOCK_TABLE and sum(map(len, files)) > MOST_COUNTS:
+                return _last_two(_newest(files, DATE))
+        return _newest(files, dated[0])
+
+    def _faults(
+        self, name: str, file: str, table: pd.DataFrame, unreadable: pd.DataFrame, amount: str
+    ) -> Iterator[Problem]:
+        fix = "Its series gets no order until that is corrected."
+        for (column, expected), faults in unreadable.groupby(["column", "expected"], sort=False):
+            row, value = faults.iloc[0][[ROW, "value"]]
+            found = f"expected {expected}, found " + (f'"{value}"' if value else "a blank")
+            place = {"file": file, "column": str(column) or None, "row": int(row), "count": len(faults)}
+            yield Problem(check=name, level="quarantine", found=found, fix=fix, value=value, **place)
+        if len(negative := table[table[amount] < 0].sort_values(ROW)):
+            place = {"file": file, "column": amount, "row": int(negative[ROW].iloc[0]), "count": len(negative)}
+            yield Problem(
+                check=name,
+                level="quarantine",
+                found=f"{negative[amount].iloc[0]:g} is negative",
+                fix="Its series gets no order while it stands.",
+                **place,
+            )
+        if len(strangers := table[~table[SERIES].isin(self._known)].sort_values(ROW)):
+            ids = ", ".join(f'{key} "{strangers[key].iloc[0]}"' for key in self._keys)
+            place = {"file": file, "row": int(strangers[ROW].iloc[0]), "count": len(strangers)}
+            yield Problem(
+                check=name, level="note", found=f"no series has {ids}", fix="Write ids as the sales do.", **place
+            )
+
+
+def _added_up(rows: pd.DataFrame, dated: str, amount: str) -> pd.DataFrame:
+    """Bins or lots of one series and date add up, unless one of them is unreadable or negative."""
+    cell = [SERIES, dated]
+    if not rows.duplicated(cell).any():
+        return rows
+    amounts = rows.groupby(cell, dropna=False)[amount]
+    total, least = amounts.transform("sum", skipna=False), amounts.transform("min")
+    return rows.assign(**{amount: total.mask(least < 0, least)}).drop_duplicates(cell)
+
+
+def _last_two(counts: pd.DataFrame) -> pd.DataFrame:
+    counts = counts.reset_index(drop=True)
+    return counts[counts.groupby(SERIES)[DATE].rank("dense", ascending=False, na_option="top") <= 2]
