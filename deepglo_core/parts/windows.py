@@ -34,3 +34,14 @@ def last_steps(values: Tensor, width: int) -> Tensor:
     """The last `width` steps, with zeros in front if there are fewer."""
     missing = width - values.shape[-1]
     return functional.pad(values, (missing, 0)) if missing > 0 else values[..., -missing:]
+
+
+def bin_sums(bins: Tensor) -> Tensor:
+    """Over the last axis. Where that is short, a product is several times quicker than a sum."""
+    return bins @ bins.new_ones(bins.shape[-1])
+
+
+def in_bins(values: Tensor, width: int) -> Tensor:
+    """(..., steps) to (..., bins, width), with zeros in front of a first bin that is short."""
+    bins = -(-values.shape[-1] // width)
+    return torch.unflatten(last_steps(values, bins * width), -1, (bins, width))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-from deepglo_core.retail.features import Inputs
+from deepglo_core.retail.inputs import Inputs
 from deepglo_core.retail.network import MEDIAN, HybridNetwork, Outputs
 
 KIND_EDGES = (0.2, 0.5)

@@ -22,7 +22,7 @@ def explain(
     as_json: JsonOption = False,
     project: ProjectOption = HERE,
 ) -> None:
-    """Split one series' forecast into level, shared pattern, calendar, price and promotion."""
+    """Split one series' forecast into level, season, events, shared pattern, calendar, price and promotion."""
     from deepglo.tasks.project import Project
 
     opened = Project.open(project)
@@ -45,11 +45,14 @@ def _print(found: Explained) -> None:
     console.print(f"The forecast from {found.as_of} in units, by model {found.model_id} ({found.method}).")
     if found.recent_mean is not None:
         sold = units(found.recent_mean)
-        console.print(f"It sold {sold} a selling day over the last {RECENT_DAYS} days, any promotions included.")
+        step = found.frequency
+        console.print(f"It sold {sold} a selling {step} over the last {RECENT_DAYS} {step}s, any promotions included.")
     if found.usual_price is not None:
         console.print(f"Its usual price is {found.usual_price:g}.")
 
-    causes = {"shared_pattern": "Shared", "calendar": "Calendar", "price": "Price", "promotion": "Promotion"}
+    causes = {"season": "Season", "event": "Event", "shared_pattern": "Shared"}
+    causes = {cause: name for cause, name in causes.items() if any(getattr(day, cause) for day in found.days)}
+    causes |= {"calendar": "Calendar", "price": "Price", "promotion": "Promotion"}
     if any(day.override_reason for day in found.days):
         causes["override"] = "Override"
     decimals = decimals_for(max(max(day.mean, day.level) for day in found.days))
