@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from deepglo.tasks.errors import Refused
+from deepglo.tasks.forecasts.by_series import OPEN_ORDERS_TABLE, STOCK_TABLE
 from deepglo.tasks.ingest.admission import held_back
 from deepglo.tasks.ingest.staging import Staged, discard, stage
 from deepglo.tasks.project import Project
@@ -21,7 +22,7 @@ from deepglo.tasks.store.migration import needs_migration
 from deepglo.tasks.store.overrides import read_overrides
 from deepglo.tasks.store.series import read_series
 from deepglo.tasks.validation import ValidationReport, validate
-from deepglo.tasks.validation.report import Outcome, Problem
+from deepglo.tasks.validation.report import HELD_BACK, Outcome, Problem
 from deepglo_core.data.history import Mapper
 from deepglo_core.data.tally import WHOLE_SOURCE
 from deepglo_core.errors import DataError
@@ -50,6 +51,9 @@ class Understood(BaseModel, frozen=True):
     past: tuple[str, ...] = ()
     overrides: int | None = None
     """How many sound rows reach past `as_of`."""
+    counted_series: int | None = None
+    """How many have a stock count."""
+    open_orders: int | None = None
     files: int = 0
     outcome: Outcome
     problems: tuple[Problem, ...]
@@ -66,6 +70,8 @@ class Understood(BaseModel, frozen=True):
             "Known ahead": ", ".join(f"{column} ({kind})" for column, kind in self.known.items()),
             "Known afterwards": ", ".join(self.past),
             "Overrides": self.overrides is not None and f"{self.overrides:,} after {self.as_of}",
+            "Stock": self.counted_series is not None and f"counted for {self.counted_series:,} series",
+            "Open orders": self.open_orders is not None and f"{self.open_orders:,}",
         }
         yield from (f"{name:<18}{value}" for name, value in facts.items() if value)
         yield ""
@@ -82,9 +88,11 @@ def dry_run(project: Project, mapper: Mapper, today: date | None = None) -> Unde
             problem = Problem(check="schema", level="refuse", found=str(error))
             return Understood(keys=project.settings.sales.keys, outcome="refuse", problems=(problem,))
         try:
-            return _understood(
-                staged, validate(project, replace(staged, problems=(*staged.problems, *set_aside)), mapper=mapper)
-            )
+            if not staged.files and any(problem.check == HELD_BACK for problem in set_aside):
+                # The source is not empty, and a run would go on with the stored sales.
+                return Understood(keys=project.settings.sales.keys, outcome="quarantine", problems=tuple(set_aside))
+            with_notes = replace(staged, problems=(*staged.problems, *set_aside))
+            return _understood(staged, validate(project, with_notes, mapper=mapper))
         finally:
             discard(staged)
 
@@ -113,7 +121,10 @@ def _understood(staged: Staged, report: ValidationReport) -> Understood:
         overrides = read_overrides(snapshot, report.as_of)
         forecast = StoredHistory.of(snapshot, report.as_of, announcing=True).series(columns=[SERIES, FIRST])
         new = int((~forecast[SERIES].isin(series)).sum())
+    counts, orders = snapshot.table(STOCK_TABLE), snapshot.table(OPEN_ORDERS_TABLE)
     return Understood(
+        counted_series=None if counts is None else int(series.isin(counts[SERIES]).sum()),
+        open_orders=None if orders is None else len(orders),
         files=len(staged.files),
         series=len(series),
         new_series=new,
