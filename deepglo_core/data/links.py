@@ -55,7 +55,7 @@ def find_heirs(links: pd.DataFrame, series: pd.DataFrame, keys: Sequence[str]) -
     heirs = series.loc[named, list(keys)].assign(**own)
     for (day, like, key), group in links.groupby([FROM, LIKE, KEY]):
         generations, last = [], heirs.reset_index(drop=True)
-        while len(last):
+        while len(last) or not generations:
             passes_on = last[key].isin(group[OLD]) & (last[ENDS] == NEVER)
             generations.append(last.assign(**{ENDS: last[ENDS].mask(passes_on & (not like), day)}))
             last = last[passes_on].merge(group[[OLD, NEW, LENT_UNTIL]], left_on=key, right_on=OLD, suffixes=("", "'"))

@@ -122,8 +122,8 @@ class _Staging:
         new, files, present = self._read(attributes, without)
         report_progress("Storing the sales")
         self._choose_grid()
-        admission = Admission(self.draft, self.ledger, self.stored, self.mapper)
-        changed_from = admission.run(None if self.reread else self.before, new, present, accepted=HELD_BACK in accept)
+        admission = Admission(self.draft, self.ledger, self.stored, self.mapper, self.reread)
+        changed_from = admission.run(self.before, new, present, accepted=HELD_BACK in accept)
         self.draft, self.ledger = admission.draft, admission.ledger
         self.problems += admission.problems
         series = fill_series(self.draft, self.mapper, self.before)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from deepglo.tasks.ingest import withdraw
 from deepglo.tasks.store import grid
 from deepglo_core.data.announced import without_new_items
 from tests.chain import Chain, assert_same, at, checks, day, problem, row_of, sales
@@ -159,3 +160,11 @@ def test_a_planned_price_in_percent_is_a_change_from_the_regular_one(tmp_path):
     panel = chain.panel()
     np.testing.assert_allclose(panel.numbers["price"][row_of(panel, "A", "x"), 30:35], [5, 5.5, 6, 4.8, 6], rtol=1e-6)
     assert panel.can_sell.all()
+
+
+def test_a_link_does_nothing_once_the_old_ids_sales_are_withdrawn(chain):
+    link(chain, ("store", "D", "C", "replaces", 9))
+    chain.write("ab.csv", chain.sales(range(9), "AB", "x")).write("c.csv", chain.sales(range(9), "C", "x")).night()
+    assert on_sale(chain.panel()) == "Ax Bx Dx"
+    withdraw(chain.project, "sales/c.csv")
+    assert on_sale(chain.panel()) == "Ax Bx"

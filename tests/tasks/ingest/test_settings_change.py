@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.chain import Chain, assert_same, day, problem, sales
+from tests.chain import Chain, assert_same, cells_of, day, problem, sales
 
 
 @pytest.mark.parametrize("old_file_stays", [True, False])
@@ -84,3 +84,15 @@ def test_new_settings_keep_a_store_that_has_left_the_file(tmp_path):
     chain.configure({"validation": {"max_years": 30}}, store="store")
     chain.night()
     np.testing.assert_array_equal(chain.demand("C", "x"), [1] * 5 + [np.nan])
+
+
+def test_a_half_written_export_is_held_back_on_a_night_with_new_settings_and_excluded_lines_are_not(tmp_path):
+    history, whole = (sales(range(last), visits=1).sort_values("sku") for last in (30, 31))
+    chain = Chain(tmp_path).write("export.csv", history)
+    chain.night()
+    chain.configure(past=["visits"])
+    assert problem(chain.write("export.csv", whole[:200]).refused(30), "held_back")
+    assert chain.states() == [("export.csv", "counts"), ("export.csv", "held back")]
+    chain.configure(past=["visits"], exclude={"kind": ["w"]})
+    chain.write("export.csv", whole.assign(kind=whole["sku"])).night(30)
+    assert chain.cells() == cells_of(whole[whole["sku"] != "w"])
