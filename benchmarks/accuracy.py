@@ -21,7 +21,7 @@ from harness import RESULTS, Row, kept, output_of
 from results_doc import DOCS, rewrite, table
 
 PEER_NAMES = {"lightgbm": "LightGBM", "nhits": "NHITS", "chronos2": "Chronos-2", "ets": "AutoETS"}
-WITH_LOCAL = ("rossmann", "m5_foods")
+WITH_LOCAL = ("rossmann",)
 """The tasks on which the hybrid is also run without the global model."""
 
 
