@@ -59,7 +59,9 @@ class Inputs:
     def of(cls, window: Window) -> Inputs:
         lookback, baseline, zeros = window.config.lookback, window.baseline, torch.zeros_like(window.price_effect)
         seen, daily = window.seen[:, None, -lookback:], _features(window, "daily")
-        means = torch.cat([window.means.log(), window.borrowed], 1)
+        # The more a young series has sold, the less its siblings may move its level.
+        say = (window.unit + 1e-6) / (window.unit + 1e-6 + window.sales.sum(1, keepdim=True))
+        means = torch.cat([window.means.log(), window.borrowed * say], 1)
         shared = window.global_with_plan * window.level_now
         if baseline:
             shared = baseline.forecast.lerp(shared, (-baseline.odds).exp())

@@ -32,7 +32,9 @@ def rehearse(
     blocks = rows.to(series.sales.device).split(BLOCK)
     parts = [_outcomes(sampler, ensemble, origin, block) for origin in origins.unique().tolist() for block in blocks]
     described, mean, deviation, actual, unit, weight, scale = (torch.cat(column) for column in zip(*parts, strict=True))
-    persistence = fit_persistence(described, mean, deviation, actual, unit, weight, min(STEPS, 2 * budget))
+    # The networks have learnt from these days, so their errors are smaller than those to come.
+    unseen = mean.lerp(actual, sampler.config.unseen_error**0.5)
+    persistence = fit_persistence(described, mean, deviation, unseen, unit, weight, min(STEPS, 2 * budget))
 
     def in_units(values: Tensor) -> Tensor:
         return torch.unflatten(values * scale, 0, (-1, len(rows))).transpose(0, 1).cpu()

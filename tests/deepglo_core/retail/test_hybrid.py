@@ -141,6 +141,7 @@ def test_a_promotion_on_every_item_is_not_counted_twice(promoted):
 def test_a_new_item_starts_from_its_siblings_and_moves_to_its_own_sales():
     random, ids = np.random.default_rng(0), [f"s{i:02}" for i in range(60)]
     shelves = pd.DataFrame({"id": [*ids, "new"], "shelf": ["slow", "fast"] * 30 + ["fast"]})
+    shelves["launch_date"] = [""] * 60 + ["2025-06-01"]
     levels = np.tile([4, 40], 30) * random.lognormal(0, 0.3, 60)
     sales = long(random.poisson(levels[:, None], (60, 120)), ids=ids)
     model = fit(sales, steps=200, attributes=shelves)

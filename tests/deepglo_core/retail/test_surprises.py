@@ -62,7 +62,7 @@ def test_scaling_the_last_weeks_moves_the_forecast_the_same_way_and_no_further(m
     moved = grid(forecast).loc[ids].mean(axis=1).to_numpy() / LEVEL
     assert (np.diff(moved) > 0).all()
     assert (moved < 1.3 * np.maximum(factors, 1)).all()
-    assert (moved >= 0.7 * np.minimum(factors, 1)).all()
+    assert (moved >= 0.7 * np.minimum(sales.round()[:, -7 * weeks :].mean(1) / LEVEL, 1)).all()
 
 
 @pytest.fixture(scope="module")

@@ -102,11 +102,11 @@ def test_one_odd_series_gets_a_labelled_fallback_and_the_others_are_untouched(tm
     assert summaries["odd"].total == odd["mean"].sum()
 
 
-def test_a_big_promotion_a_launch_and_a_series_that_never_sold_keep_the_models_forecast(tmp_path):
-    sales = poisson_sales(["promoted", "launched", "unsold"]).query("sku != 'launched' or date > '2025-03-07'").copy()
-    sales["units"] = sales.sku.map({"promoted": 20, "launched": 1, "unsold": 0})
-    forecaster = Spoilt(7, 7, ("promoted", "launched", "unsold"), 600)
-    assert write(tmp_path, history_of(sales, march(10)), forecaster).fallbacks == 0
+def test_a_launch_and_a_series_that_never_sold_keep_the_models_forecast_and_a_steady_one_does_not(tmp_path):
+    sales = poisson_sales(["steady", "launched", "unsold"]).query("sku != 'launched' or date > '2025-03-07'").copy()
+    sales["units"] = sales.sku.map({"steady": 20, "launched": 1, "unsold": 0})
+    forecaster = Spoilt(7, 7, ("steady", "launched", "unsold"), 600)
+    assert write(tmp_path, history_of(sales, march(10)), forecaster).fallbacks == 1
 
 
 def test_a_model_that_fails_on_most_series_is_at_fault_and_leaves_no_file(tmp_path):
