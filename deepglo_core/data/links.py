@@ -54,7 +54,7 @@ def find_heirs(links: pd.DataFrame, series: pd.DataFrame, keys: Sequence[str]) -
     own: dict[str, Any] = {DONOR: np.flatnonzero(named), FROM: -NEVER, LIKE: False, LENT_UNTIL: NEVER, ENDS: NEVER}
     heirs = series.loc[named, list(keys)].assign(**own)
     for (day, like, key), group in links.groupby([FROM, LIKE, KEY]):
-        generations, last = [], heirs.reset_index(drop=True)
+        generations, last = list[pd.DataFrame](), heirs.reset_index(drop=True)
         while len(last) or not generations:
             passes_on = last[key].isin(group[OLD]) & (last[ENDS] == NEVER)
             generations.append(last.assign(**{ENDS: last[ENDS].mask(passes_on & (not like), day)}))
