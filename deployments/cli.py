@@ -7,13 +7,10 @@ import sys
 
 import typer
 
-from deepglo.deployments.commands.check import check
-from deepglo.deployments.commands.init import init
-from deepglo.deployments.commands.models import models
+from deepglo.deployments.commands.onboarding import check, init
 from deepglo.deployments.commands.questions import explain, what_if
 from deepglo.deployments.commands.runs import backfill, backtest, demo, run, serve, train
-from deepglo.deployments.commands.sales import sales
-from deepglo.deployments.commands.status import status
+from deepglo.deployments.commands.state import models, sales, status
 from deepglo.deployments.terminal import errors
 from deepglo.tasks.errors import TimedOut
 from deepglo_core.errors import DeepGLOError

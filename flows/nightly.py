@@ -10,19 +10,18 @@ from deepglo.flows import artifacts
 from deepglo.flows.alerts import alert
 from deepglo.flows.backfill import backfill_dates
 from deepglo.flows.intake import Intake, take_in
-from deepglo.flows.limits import time_limit
 from deepglo.flows.publishing import Publication, forecast_and_publish
-from deepglo.flows.stages import alerting_flow, date_run, scheduled_time, stage
+from deepglo.flows.stages import alerting_flow, date_run, scheduled_time, stage, time_limit
 from deepglo.flows.train import Training, train_through_gate
 from deepglo.tasks.business_dates import ScheduledRun
 from deepglo.tasks.compute import open_runtime
 from deepglo.tasks.errors import Refused
-from deepglo.tasks.forecasts import copies, retention
+from deepglo.tasks.forecasts import copies
 from deepglo.tasks.forecasts.checks import odd_overrides, widespread_fallbacks
 from deepglo.tasks.forecasts.live_scores import LiveAccuracy, read_accuracy
 from deepglo.tasks.forecasts.manifest import Manifest
 from deepglo.tasks.forecasts.notices import read_verdict
-from deepglo.tasks.forecasts.published import Published
+from deepglo.tasks.forecasts.published import Pruned, Published, prune
 from deepglo.tasks.journal import journalled
 from deepglo.tasks.models.registry import ModelCard
 from deepglo.tasks.models.selection import Choice, choose_for_night
@@ -123,7 +122,7 @@ def _night(project: Project, runtime: Runtime, intake: Intake) -> Night:
             event = f"overrides {manifest.summary.absurd_overrides} {manifest.as_of:%G-%V}"  # Weekly, while they last.
             tell("drift", "some overrides look like slips", odd, once=event)
         if project.settings.output.keep_days:
-            prune(project, wait_for=[manifest])
+            prune_output(project, wait_for=[manifest])
     return Night(choice, training, model, publication, accuracy)
 
 
@@ -177,5 +176,5 @@ def update_copies(project: Project) -> None:
 
 
 @stage("Prune old output")
-def prune(project: Project) -> retention.Pruned:
-    return retention.prune(project)
+def prune_output(project: Project) -> Pruned:
+    return prune(project)

@@ -9,13 +9,13 @@ from deepglo.flows import artifacts
 from deepglo.flows.alerts import alert
 from deepglo.flows.intake import Intake, take_in
 from deepglo.flows.stages import alerting_flow, limited_steps, progress_artifact, qualified, stage
+from deepglo.tasks import training
 from deepglo.tasks.compute import open_runtime
 from deepglo.tasks.disk import scratch_folder
 from deepglo.tasks.models.registry import GateResult, ModelCard, Registry
 from deepglo.tasks.models.selection import usable_live_model
 from deepglo.tasks.project import Project
-from deepglo.tasks.training import fitting, gate
-from deepglo.tasks.training.fitting import Trained
+from deepglo.tasks.training import Trained
 from deepglo_core.forecaster import Runtime
 
 Purpose = Literal["challenger", "first", "spare"]
@@ -63,8 +63,8 @@ def train_through_gate(
     history = intake.history(project)
     with scratch_folder(project.models) as scratch:
         job = Job(project, runtime, purpose, scratch)
-        result, rejected, chosen = gate.TOO_SHORT, None, None
-        if window := gate.gate_window(history, project.settings.forecast.horizon):
+        result, rejected, chosen = training.TOO_SHORT, None, None
+        if window := training.gate_window(history, project.settings.forecast.horizon):
             with qualified("for the gate"):
                 challenger = _train(job, intake, window.origin, after)
             result = backtest_challenger(job, intake, window, challenger)
@@ -97,20 +97,20 @@ def _train(job: Job, intake: Intake, through: date, after: object) -> Trained:
 @stage("Train TCN-MF")
 def train_factors(job: Job, intake: Intake, through: date) -> Trained:
     with progress_artifact(f"TCN-MF through {through}"):
-        return fitting.train_factors(job.project, intake.history(job.project, through), job.runtime, job.scratch)
+        return training.train_factors(job.project, intake.history(job.project, through), job.runtime, job.scratch)
 
 
 @stage("Train hybrid")
 def train_hybrid(job: Job, intake: Intake, through: date, factors: Trained) -> Trained:
     history = intake.history(job.project, through)
     with progress_artifact(f"Hybrid through {through}"):
-        return fitting.train_hybrid(job.project, history, factors, job.runtime, job.scratch)
+        return training.train_hybrid(job.project, history, factors, job.runtime, job.scratch)
 
 
 @stage("Backtest")
-def backtest_challenger(job: Job, intake: Intake, window: gate.Window, challenger: Trained) -> GateResult:
+def backtest_challenger(job: Job, intake: Intake, window: training.Window, challenger: Trained) -> GateResult:
     history, spare = intake.history(job.project), job.purpose == "spare"
-    return gate.run_gate(job.project, history, window, challenger.folder, job.runtime, job.gate_folder, spare=spare)
+    return training.run_gate(job.project, history, window, challenger.folder, job.runtime, job.gate_folder, spare=spare)
 
 
 @stage("Backtest report")
@@ -124,23 +124,23 @@ def report_gate(job: Job, result: GateResult) -> Path:
 @stage("Keep the rejected challenger")
 def keep_rejected(job: Job, intake: Intake, through: date, challenger: Trained, result: GateResult) -> ModelCard:
     history = intake.history(job.project, through)
-    return fitting.register(job.project, history, intake.commit, challenger, result, job.gate_folder)
+    return training.register(job.project, history, intake.commit, challenger, result, job.gate_folder)
 
 
 @stage("Fall back on seasonal naive")
 def stand_in(job: Job, intake: Intake) -> Trained:
-    return fitting.train_stand_in(job.project, intake.history(job.project), job.runtime, job.scratch)
+    return training.train_stand_in(job.project, intake.history(job.project), job.runtime, job.scratch)
 
 
 @stage("Check the model")
 def check_model(job: Job, intake: Intake, trained: Trained) -> Trained:
-    fitting.check_model(job.project, intake.history(job.project), trained.folder, job.runtime, intake.accepted)
+    training.check_model(job.project, intake.history(job.project), trained.folder, job.runtime, intake.accepted)
     return trained
 
 
 @stage("Promote")
 def promote(job: Job, intake: Intake, trained: Trained, result: GateResult) -> ModelCard:
-    card = fitting.register(job.project, intake.history(job.project), intake.commit, trained, result, job.gate_folder)
+    card = training.register(job.project, intake.history(job.project), intake.commit, trained, result, job.gate_folder)
     Registry(job.project).promote(card.id, only_if_first=job.purpose == "first")
     return card
 
@@ -148,7 +148,7 @@ def promote(job: Job, intake: Intake, trained: Trained, result: GateResult) -> M
 @stage("Keep the model for past dates")
 def keep_spare(job: Job, intake: Intake, trained: Trained, result: GateResult) -> ModelCard:
     history = intake.history(job.project)
-    return fitting.register(job.project, history, intake.commit, trained, result, job.gate_folder, spare=True)
+    return training.register(job.project, history, intake.commit, trained, result, job.gate_folder, spare=True)
 
 
 @alerting_flow("train")

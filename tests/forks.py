@@ -107,9 +107,9 @@ def hang_beyond_reach(folder, tell):
     """Stop in a system call that no signal interrupts, as on a hung mount."""
     from prefect.runtime import flow_run
 
-    from deepglo.flows import limits
+    from deepglo.flows import stages
 
-    limits.GRACE_SECONDS = 2
+    stages.GRACE_SECONDS = 2
 
     def watch(stage, done, total):
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM])

@@ -15,7 +15,7 @@ from deepglo.tasks.models.registry import GateResult, Registry
 from deepglo.tasks.project import Project
 from deepglo.tasks.settings import parse_settings
 from deepglo.tasks.store.row_groups import in_series_order
-from deepglo.tasks.training.fitting import register, train_stand_in
+from deepglo.tasks.training import register, train_stand_in
 from deepglo_core.baselines import SeasonalNaive
 from deepglo_core.data.frames import history_from_frame
 from deepglo_core.forecaster import Runtime

@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 from deepglo_core.data.forecast import Forecast
 from deepglo_core.data.panel import Flags, Floats, Panel
 from deepglo_core.evaluation.actuals import steps_in
-from deepglo_core.ordering.orders import outlook_of
-from deepglo_core.ordering.quantities import LONGEST_LIFE
+from deepglo_core.ordering.orders import LONGEST_LIFE, outlook_of
 from deepglo_core.ordering.stock import Stock
 from deepglo_core.ordering.terms import Doubles, Terms
 

@@ -1,4 +1,4 @@
-"""The demo's project folder, into which the simulated retailer drops its sales day by day."""
+"""The demo's project folder: its retailer's sales and stock day by day, and the events that its report tells of."""
 
 import re
 from dataclasses import dataclass, replace
@@ -6,14 +6,97 @@ from datetime import date, timedelta
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import tomli_w
 
-from deepglo.tasks.demo import events, stock
 from deepglo.tasks.demo.simulator import SALES_COLUMNS, Retailer, Simulation
 from deepglo.tasks.disk import STAGING_PREFIX, write_text
 from deepglo.tasks.errors import SettingsError
 from deepglo.tasks.settings import SETTINGS_FILE
+
+# Days count from the last day of sales.
+LAUNCH = -4
+FESTIVAL, FESTIVAL_STORE, FESTIVAL_LIFT = (-5, -3), "S001", 1.6
+ADJUSTMENTS = [
+    # The festival happens, the heatwave does not, and the roadworks are still to come.
+    (FESTIVAL_STORE, "", FESTIVAL, 1.5, "Street festival"),
+    ("", "frozen", (-2, 0), 1.6, "Heatwave expected"),
+    ("S003", "", (3, 6), 0.8, "Roadworks at the door"),
+]
+LATE_PROMOTION = (2, 8)
+
+
+def with_events(simulation: Simulation) -> Simulation:
+    """A good seller is only just launched, and a festival lifts one store's sales."""
+    days, cells, series = (
+        (simulation.dates - simulation.last_day).days.to_numpy(),
+        simulation.cells,
+        simulation.attributes,
+    )
+    unlaunched = np.outer(series["sku"] == _seller(simulation, rank=3), days < LAUNCH)
+    festival = np.outer(series["store"] == FESTIVAL_STORE, (FESTIVAL[0] <= days) & (days <= FESTIVAL[1]))
+    units = np.where(festival, np.rint(cells.units * FESTIVAL_LIFT), cells.units)
+    return replace(simulation, cells=replace(cells, units=units * ~unlaunched, listed=cells.listed & ~unlaunched))
+
+
+def overrides(last_day: date) -> pd.DataFrame:
+    return pd.DataFrame(
+        {"store": store, "category": category, **_span(last_day, days), "factor": factor, "reason": reason}
+        for store, category, days, factor, reason in ADJUSTMENTS
+    )
+
+
+def late_promotion(simulation: Simulation) -> pd.DataFrame:
+    """A change of plan that arrives on the last night."""
+    span = _span(simulation.last_day.date(), LATE_PROMOTION)
+    return pd.DataFrame([{"sku": _seller(simulation, rank=1), **span, "promo": 1}])
+
+
+def _seller(simulation: Simulation, rank: int) -> str:
+    """The item in this place by its lasting sales, where 0 is the best."""
+    lasting = simulation.cells.demand.sum(1) * simulation.cells.listed[:, -1]
+    ranked = pd.Series(lasting).groupby(simulation.attributes["sku"]).sum().nlargest(rank + 1)
+    return str(ranked.index[-1])
+
+
+def _span(last_day: date, days: tuple[int, int]) -> dict[str, date]:
+    return {"from": last_day + timedelta(days[0]), "to": last_day + timedelta(days[1])}
+
+
+ORDERS = {
+    "lead_time": 2,
+    "review": 3,
+    "holding_cost": 0.04,
+    "shortage_cost": 1.0,
+    "pack": "pack",
+    "shelf_life": "shelf_life",
+    "unit_cost": "unit_cost",
+}
+"""The `[orders]` settings."""
+PACKS, SHELF_LIVES = {"drinks": 6, "household": 4, "sweets": 10}, {"bakery": "4", "dairy": "7"}
+COST_SHARE = 0.6
+"""Of the price."""
+
+
+def with_terms(simulation: Simulation) -> pd.DataFrame:
+    """The attributes, with those that `ORDERS` names."""
+    category = simulation.attributes["category"]
+    return simulation.attributes.assign(
+        pack=category.map(PACKS).fillna(1).astype(int),
+        shelf_life=category.map(SHELF_LIVES),
+        unit_cost=(COST_SHARE * np.nanmedian(simulation.cells.price, axis=1)).round(2),
+    )
+
+
+def stock_on(simulation: Simulation, night: date) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The counts and the open orders, each a few days' demand. They are drawn, and follow from no earlier order."""
+    day, random = simulation.dates.searchsorted(pd.Timestamp(night)), np.random.default_rng(night.toordinal())
+    series, daily = simulation.attributes[["store", "sku"]], simulation.cells.expected[:, day + 1 : day + 8].mean(1)
+    counts = series.assign(date=night, on_hand=random.poisson(daily * random.gamma(3, 0.9, len(series))))
+    orders = series.assign(arrives=night + timedelta(1), quantity=random.poisson(2 * daily))
+    return counts, orders[(random.random(len(series)) < 0.4) & (orders["quantity"] > 0)]
+
 
 HEADER = """\
 # A SIMULATED retailer, made by `deepglo demo`. No store, item or sale in this folder is real.
@@ -64,19 +147,19 @@ class DemoFolder:
         self._require_own()
         if not (self.root / SETTINGS_FILE).exists():
             write_text(self.root / SETTINGS_FILE, self._settings)
-        self._add(self.root / ITEMS, stock.with_terms(self._simulation))
+        self._add(self.root / ITEMS, with_terms(self._simulation))
         self._add(self._drop(PLAN, "regular"), self._simulation.plan(first=self.nights[0] + timedelta(1)))
-        self._add(self.root / OVERRIDES, events.overrides(self.nights[-1]))
+        self._add(self.root / OVERRIDES, overrides(self.nights[-1]))
         self._add(self._drop(SALES, "history"), self._simulation.sales(last=self.nights[0] - timedelta(1)))
 
     def deliver(self, night: date) -> None:
         """The sales since the night before, the stock, and on the last night a change of plan."""
         first = max((day + timedelta(1) for day in self.nights if day < night), default=night)
         self._add(self._drop(SALES, night), self._simulation.sales(first, night))
-        for name, table in zip((STOCK, OPEN_ORDERS), stock.stock_on(self._simulation, night), strict=True):
+        for name, table in zip((STOCK, OPEN_ORDERS), stock_on(self._simulation, night), strict=True):
             write_text(self.root / name, table.to_csv(index=False, lineterminator="\n"))
         if night == self.nights[-1]:
-            self._add(self._drop(PLAN, "promotion"), events.late_promotion(self._simulation))
+            self._add(self._drop(PLAN, "promotion"), late_promotion(self._simulation))
 
     def _require_own(self) -> None:
         """Simulated sales must never join real ones, as they would in a demo folder that has been put to use."""
@@ -93,7 +176,7 @@ class DemoFolder:
 
     @cached_property
     def _simulation(self) -> Simulation:
-        return events.with_events(self.script.retailer.simulate())
+        return with_events(self.script.retailer.simulate())
 
     @property
     def _settings(self) -> str:
@@ -104,7 +187,7 @@ class DemoFolder:
             "overrides": {"source": OVERRIDES},
             "stock": {"source": STOCK},
             "open_orders": {"source": OPEN_ORDERS},
-            "orders": stock.ORDERS,
+            "orders": ORDERS,
             "forecast": {"horizon": self.script.horizon, "totals": [["category"], ["store"]]},
             "model": {"steps": self.script.steps},
         }

@@ -1,4 +1,4 @@
-"""The published forecasts: immutable revisions, and the links that readers follow.
+"""The published forecasts: immutable revisions, the links that readers follow, and the pruning of old ones.
 
 forecasts/latest -> forecasts/<as_of> -> forecasts/.revisions/<as_of>/<number>
 
@@ -7,7 +7,7 @@ A revision counts from the moment that it is in place. The links follow from the
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from glob import glob
 from pathlib import Path
 from typing import Any
@@ -204,3 +204,37 @@ def _point(link: Path, target: Path) -> None:
         # The project was copied by a tool that follows links, which left a duplicate of a revision here.
         remove(link)
     point(link, target)
+
+
+@dataclass(frozen=True)
+class Pruned:
+    dates: tuple[date, ...] = ()
+    models: tuple[str, ...] = ()
+
+
+def prune(project: Project) -> Pruned:
+    """Age is counted in business dates back from the latest forecast, so an outage or a wrong clock removes nothing."""
+    keep_days = project.settings.output.keep_days
+    published, registry = Published(project), Registry(project)
+    if keep_days is None or not published.dates():
+        return Pruned()
+
+    # Under the lock, things are only moved. They are deleted with the scratch folders, after it.
+    with published.scratch() as old_forecasts, scratch_folder(project.models) as old_models, project.lock():
+        revisions = {as_of: published.revisions(as_of) for as_of in published.dates()}
+        oldest_kept = max(revisions) - timedelta(keep_days - 1)
+        dates = [
+            as_of
+            for as_of, manifests in revisions.items()
+            if max([as_of, *(manifest.kept_from for manifest in manifests)]) < oldest_kept
+        ]
+        for as_of in dates:
+            published.withdraw(as_of, old_forecasts)
+            del revisions[as_of]
+
+        named = {manifest.model_id for manifests in revisions.values() for manifest in manifests}
+        needed = named | set(registry.promoted()[-2:])
+        models = [card.id for card in registry.cards() if card.id not in needed and card.kept_from < oldest_kept]
+        for model_id in models:
+            registry.folder(model_id).rename(old_models / model_id)
+    return Pruned(tuple(dates), tuple(models))

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from deepglo.tasks.ingest.plan import COUNT, FILE, stored_mentions
+from deepglo.tasks.ingest.plan import COUNT, stored_mentions
 from deepglo.tasks.project import Project
 from deepglo.tasks.reports.wording import counted, listed
 from deepglo.tasks.settings.secrets import redact
@@ -18,7 +18,7 @@ from deepglo.tasks.sources.dates import DateStyle, read_stamps
 from deepglo.tasks.sources.header import WantedColumns
 from deepglo.tasks.sources.rows import ROW
 from deepglo.tasks.sources.tables import read_text_table
-from deepglo.tasks.store.commit import ATTRIBUTES, LINKS, NEW_SERIES, Snapshot
+from deepglo.tasks.store.commit import ATTRIBUTES, FILE, LINKS, NEW_SERIES, Snapshot
 from deepglo.tasks.store.grid import FIRST, SERIES, days_of, series_ids
 from deepglo.tasks.store.history import Arrivals, default_as_of
 from deepglo.tasks.validation.report import Problem

@@ -24,8 +24,7 @@ from deepglo.tasks.ingest.attributes import (
     unmatched_plan_rows,
     with_attributes,
 )
-from deepglo.tasks.ingest.overrides import take_in_overrides
-from deepglo.tasks.ingest.plan import PlanIntake
+from deepglo.tasks.ingest.plan import PlanIntake, take_in_overrides
 from deepglo.tasks.ingest.reading import (
     TOTALS_FILE,
     Batch,

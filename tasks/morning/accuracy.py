@@ -9,8 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from deepglo.tasks.forecasts.incumbent import Incumbent
-from deepglo.tasks.forecasts.live_scores import LiveScore
-from deepglo.tasks.forecasts.override_scores import OverrideScore, add_up
+from deepglo.tasks.forecasts.live_scores import LiveScore, OverrideScore, add_up
 from deepglo.tasks.morning.comparison import ForecastArrays, StoredForecast, kept_cells
 from deepglo.tasks.reports.wording import clipped
 from deepglo.tasks.settings.forecasting import MAX_HORIZON

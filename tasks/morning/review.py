@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from deepglo.tasks.forecasts.incumbent import Incumbent
-from deepglo.tasks.forecasts.live_scores import ACCURACY_FILE, LiveAccuracy, Movement, newest_accuracy
+from deepglo.tasks.forecasts.live_scores import ACCURACY_FILE, LiveAccuracy, Movement, OverrideScore, newest_accuracy
 from deepglo.tasks.forecasts.manifest import NIGHT_ORIGINS
-from deepglo.tasks.forecasts.override_scores import OverrideScore
 from deepglo.tasks.forecasts.published import ORDERS_FILE, Draft, Published
 from deepglo.tasks.morning.accuracy import Rivals, actuals_since, carry_on, error_sums, live_score, score_overrides
 from deepglo.tasks.morning.charts import (

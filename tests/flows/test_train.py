@@ -2,10 +2,10 @@ import pytest
 
 from deepglo.flows.nightly import nightly
 from deepglo.flows.train import train
+from deepglo.tasks import training
 from deepglo.tasks.errors import Refused
 from deepglo.tasks.models.registry import Registry
 from deepglo.tasks.models.selection import promote_by_hand
-from deepglo.tasks.training import fitting, gate
 from deepglo_core.baselines import SeasonalNaive
 from tests.shop import Shop, both_steps, recorded
 
@@ -15,13 +15,13 @@ pytestmark = pytest.mark.usefixtures("undrawn_gate")
 @pytest.fixture
 def poor_challenger(monkeypatch):
     """Training gives a real forecaster that cannot win: it repeats yesterday."""
-    real = fitting.fit_forecaster
+    real = training.fit_forecaster
 
     def fit(name, history, horizon, *rest):
         return real(name, history, horizon, *rest) if name == "seasonal_naive" else SeasonalNaive(horizon, 1)
 
-    monkeypatch.setattr(fitting, "fit_forecaster", fit)
-    monkeypatch.setattr(fitting, "fit_factors", lambda history, horizon, *_: SeasonalNaive(horizon, 1))
+    monkeypatch.setattr(training, "fit_forecaster", fit)
+    monkeypatch.setattr(training, "fit_factors", lambda history, horizon, *_: SeasonalNaive(horizon, 1))
 
 
 @both_steps
@@ -72,14 +72,14 @@ def test_ten_days_of_history_are_forecast_without_a_gate(prefect_server, tmp_pat
 
 
 def test_a_model_whose_forecast_has_run_away_is_promoted_only_if_accepted(shop, poor_challenger, monkeypatch):
-    real = fitting.sample_summary
+    real = training.sample_summary
 
     def runaway(*args):
         summary = real(*args)
         return summary.model_copy(update={"daily_totals": [total * 100 for total in summary.daily_totals]})
 
-    monkeypatch.setattr(fitting, "sample_summary", runaway)
-    monkeypatch.setattr(gate, "gate_window", lambda *_: None)
+    monkeypatch.setattr(training, "sample_summary", runaway)
+    monkeypatch.setattr(training, "gate_window", lambda *_: None)
     before = Registry(shop.project).ids()
     shop.deliver(1)
     with pytest.raises(Refused, match=r"not promoted.*busiest day"):

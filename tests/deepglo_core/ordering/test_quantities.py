@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from deepglo_core.ordering import orders
-from deepglo_core.ordering.quantities import best_orders
+from deepglo_core.ordering.orders import best_orders
 from deepglo_core.ordering.terms import OrderSettings, Terms
 from deepglo_core.settings import DEFAULT_QUANTILES
 from tests.ordering import (

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from deepglo_core.paper import factorisation
+from deepglo_core.paper import global_model
 from deepglo_core.paper.networks import Network, last_days
 from deepglo_core.paper.options import PaperOptions
 
@@ -22,8 +22,8 @@ def planted(generator):
 
 
 def fit(values, observed, options, linear=False):
-    loadings, network, _ = factorisation.factorise(values, observed, options, linear, "cpu", lambda: None)
-    return loadings, network, *factorisation.replay(network, values, observed, loadings, options)
+    loadings, network, _ = global_model.factorise(values, observed, options, linear, "cpu", lambda: None)
+    return loadings, network, *global_model.replay(network, values, observed, loadings, options)
 
 
 def test_a_planted_low_rank_is_recovered_in_the_hidden_cells_too(planted):
@@ -36,7 +36,7 @@ def test_an_autoregression_continues_a_planted_basis(planted):
     truth, observed = planted
     options = OPTIONS.model_copy(update={"kernel": 7})
     loadings, network, basis, _ = fit(truth[:, :106], observed[:, :106], options, linear=True)
-    errors = loadings @ factorisation.forecast_basis(network, basis, 14) - truth[:, 106:]
+    errors = loadings @ global_model.forecast_basis(network, basis, 14) - truth[:, 106:]
     assert errors.abs().mean() < 0.1 * truth.abs().mean()
 
 
@@ -45,7 +45,7 @@ def test_the_sweeps_come_to_rest_where_the_papers_loss_does(planted, generator):
     network = Network.deep(1, OPTIONS).init_leveled(1, signed=True)
     basis = torch.randn(3, 120, generator=generator)
     for _ in range(40):
-        loadings, basis = factorisation._sweep(values, observed, basis, OPTIONS, network)
+        loadings, basis = global_model._sweep(values, observed, basis, OPTIONS, network)
 
     basis.requires_grad_()
     before = torch.cat([basis.detach()[:, :1].expand(-1, network.receptive_field), basis[:, :-1]], 1)
@@ -72,7 +72,7 @@ def test_the_global_input_holds_no_trace_of_the_day_that_it_forecasts(planted):
     loadings, network, basis, foreseen = fit(values, observed, OPTIONS)
     spiked = values.clone()
     spiked[:, 60] *= 10
-    spiked_basis, spiked_foreseen = factorisation.replay(network, spiked, observed, loadings, OPTIONS)
+    spiked_basis, spiked_foreseen = global_model.replay(network, spiked, observed, loadings, OPTIONS)
     assert torch.equal(spiked_foreseen[:, :61], foreseen[:, :61])
     assert not torch.allclose(spiked_basis[:, 60], basis[:, 60])
     assert not torch.allclose(spiked_foreseen[:, 61], foreseen[:, 61])

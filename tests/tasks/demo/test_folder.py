@@ -3,8 +3,7 @@ from datetime import date
 import pandas as pd
 import pytest
 
-from deepglo.tasks.demo.events import with_events
-from deepglo.tasks.demo.folder import DemoFolder, Script
+from deepglo.tasks.demo.folder import DemoFolder, Script, with_events
 from deepglo.tasks.demo.simulator import Retailer
 from deepglo.tasks.errors import SettingsError
 

@@ -1,5 +1,5 @@
 from deepglo.tasks.business_dates import Timetable, missed_dates
-from deepglo.tasks.forecasts.retention import prune
+from deepglo.tasks.forecasts.published import prune
 from tests.publishing import march, project_in, publish
 
 

@@ -1,5 +1,4 @@
-from deepglo.tasks.forecasts.published import Published
-from deepglo.tasks.forecasts.retention import Pruned, prune
+from deepglo.tasks.forecasts.published import Pruned, Published, prune
 from deepglo.tasks.models.registry import Registry
 from tests.publishing import add_model, daily, march, project_in, publish
 

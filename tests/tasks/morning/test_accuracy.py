@@ -6,8 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 from deepglo.deployments.cli import app
-from deepglo.tasks.forecasts.live_scores import newest_accuracy
-from deepglo.tasks.forecasts.override_scores import MOST_REASONS, OTHER_REASONS, OverrideScore, add_up
+from deepglo.tasks.forecasts.live_scores import MOST_REASONS, OTHER_REASONS, OverrideScore, add_up, newest_accuracy
 from deepglo.tasks.forecasts.published import Published
 from deepglo.tasks.morning.accuracy import carry_on
 from deepglo.tasks.project import Project

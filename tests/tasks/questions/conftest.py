@@ -19,7 +19,7 @@ from deepglo.tasks.ingest import take_in
 from deepglo.tasks.models.registry import Registry
 from deepglo.tasks.project import Project
 from deepglo.tasks.store import SalesStore
-from deepglo.tasks.training.fitting import register, train_factors, train_hybrid, train_stand_in
+from deepglo.tasks.training import register, train_factors, train_hybrid, train_stand_in
 from deepglo_core.forecaster import Runtime
 from deepglo_core.models import load_forecaster
 from tests.publishing import UNGATED

@@ -2,8 +2,8 @@ from datetime import date, timedelta
 
 import pytest
 
-from deepglo.tasks.training import gate
-from deepglo.tasks.training.gate import Window, decide, gate_window, run_gate
+from deepglo.tasks import training
+from deepglo.tasks.training import Window, decide, gate_window, run_gate
 from deepglo_core.baselines import SeasonalNaive
 from deepglo_core.errors import ModelError
 from deepglo_core.forecaster import Runtime
@@ -47,7 +47,7 @@ def test_a_broken_live_model_blocks_no_challenger_and_a_broken_challenger_never_
 
     def run(broken):
         skus = {broken: ("a", "b", "c")}
-        monkeypatch.setattr(gate, "load_forecaster", lambda folder: Spoilt(7, 7, skus.get(folder.name, ())))
+        monkeypatch.setattr(training, "load_forecaster", lambda folder: Spoilt(7, 7, skus.get(folder.name, ())))
         window = gate_window(history, 7)
         return run_gate(project, history, window, tmp_path / "challenger", Runtime(), tmp_path / broken, spare=False)
 

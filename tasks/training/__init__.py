@@ -1,1 +1,0 @@
-"""Training a model, and deciding whether it goes live."""
