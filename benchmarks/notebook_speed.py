@@ -10,20 +10,18 @@ A second table times one model on a short and a long simulated history.
 
 import argparse
 import json
-import os
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from releases import CURRENT, EARLIER, ROOT, environment_of
 from results_doc import DOCS, rewrite, table
 
-ROOT = Path(__file__).resolve().parents[1]
-RELEASE, HORIZON, KNOWN = "b3c80ca", 28, ("price", "snap", "event", "event_type")
+HORIZON, KNOWN = 28, ("price", "snap", "event", "event_type")
 
 
 def seconds(call: Callable[..., object], *arguments: object) -> float:
@@ -82,26 +80,23 @@ def main() -> None:
         print(json.dumps(by_history()))
         return
     if options.release:
-        print(json.dumps(measure(options.data / "m5", options.results / options.release, options.steps)))
+        print(json.dumps(measure(options.data / "m5", options.results / options.release / "model", options.steps)))
         return
 
-    def run(release: str, source: Path | str) -> dict[str, float | str]:
-        command = [sys.executable, __file__, *sys.argv[1:], "--release", release]
-        environment = os.environ | {"PYTHONPATH": str(source), "OMP_NUM_THREADS": "1"}
-        return {"release": release, **json.loads(subprocess.check_output(command, env=environment))}
+    def run(part: str, release: str) -> dict[str, float | str]:
+        command = [sys.executable, __file__, *sys.argv[1:], "--release", part]
+        environment = environment_of(release, options.results.resolve()) | {"OMP_NUM_THREADS": "1"}
+        return {"release": part, **json.loads(subprocess.check_output(command, env=environment))}
 
-    with tempfile.TemporaryDirectory() as earlier:
-        archive = subprocess.check_output(["git", "archive", RELEASE, "deepglo_core"], cwd=ROOT)
-        subprocess.run(["tar", "-x", "-C", earlier], input=archive, check=True)
-        runs = [run(*turn) for _ in range(options.repeats) for turn in (("0.1.0", earlier), ("current", ROOT))]
+    runs = [run(release, release) for _ in range(options.repeats) for release in (EARLIER, CURRENT)]
     print(pd.DataFrame(runs).T)
     medians = pd.DataFrame(runs).groupby("release").median().T
     rows = [
         {"Call": call, "Seconds": f"{now:.2f}", "Release 0.1.0": f"{then:.2f}", "Ratio": f"{now / then:.2f}"}
-        for call, then, now in medians[["0.1.0", "current"]].itertuples()
+        for call, then, now in medians[[EARLIER, CURRENT]].itertuples()
     ]
     rewrite(DOCS / "notebook.md", table(rows))
-    times = run("by history", ROOT)
+    times = run("by history", CURRENT)
     rows = [{"Call": call, "Seconds": f"{times[call]:.3f}"} for call in times if call != "release"]
     rewrite(DOCS / "notebook.md", table(rows), "history")
 

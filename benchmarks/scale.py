@@ -1,4 +1,4 @@
-"""Measure cost at scale beside the peers, and rewrite the tables in docs/scale.md.
+"""Measure cost at scale beside the peers and release 0.1.0, and rewrite the tables in docs/scale.md.
 
 python benchmarks/scale.py DATA_FOLDER --work FOLDER
 
@@ -9,7 +9,9 @@ The projects stay in `--work`, so a night can be measured again without loading 
 
 import argparse
 import json
+import os
 import platform
+import shutil
 import subprocess
 import sys
 import time
@@ -22,17 +24,17 @@ import psutil
 import scale_projects as projects
 from dask.system import CPU_COUNT
 from harness import RESULTS, Task
+from releases import CURRENT, EARLIER, environment_of
 from results_doc import DOCS, rewrite
-from scale_runs import DEEPGLO, ENVIRONMENT, Figures, heavy_imports, measured_run, serving
+from scale_runs import Figures, measured_run, serving
 from scale_tables import tables
 
-from deepglo.tasks.models.registry import Registry
 from deepglo.tasks.project import Project
 from deepglo.tasks.store import SalesStore
 
 HERE = Path(__file__).resolve().parent
 TWO_YEARS, FIVE_YEARS = 730, 1826
-FEW_STEPS = 200
+FEW_STEPS = 100
 """For the projects whose training is not reported. A night costs the same however long its model was trained."""
 CHRONOS_EVERY = 500
 
@@ -50,64 +52,62 @@ class Benchmark:
         return {
             "small-first": partial(self.first_run, "small"),
             "small-night": partial(self.night, "small"),
-            "imports": self.imports,
-            "large-first": partial(self.first_run, "large"),
-            "large-night": partial(self.night, "large"),
-            "long-first": partial(self.first_run, "long"),
-            "long-night": partial(self.night, "long"),
             "one-thread": partial(self.night, "small", threads=1),
             "one-worker": partial(self.night, "small", workers=1),
             "two-workers": partial(self.night, "small", workers=2),
-            "large-one-worker": partial(self.night, "large", workers=1),
-            "large-two-workers": partial(self.night, "large", workers=2),
-            "m5-first": partial(self.first_run, "m5"),
-            "m5-night": self.served_night,
+            "long-first": partial(self.first_run, "long"),
+            "long-night": partial(self.night, "long"),
+            **{
+                f"{name}-{job}{ending}": partial(measure, name, release)
+                for name in ("large", "m5")
+                for job, measure in (("first", self.first_run), ("night", self.usual_night))
+                for release, ending in ((CURRENT, ""), (EARLIER, f"-{EARLIER}"))
+            },
+            "m5-served": self.served_night,
             "m5-model": lambda: self.json_of(sys.executable, "scale_model.py", self.project("m5"), threads=1),
             "chronos2": partial(self.peer, "chronos2", CHRONOS_EVERY, 1),
             "lightgbm": partial(self.peer, "lightgbm", 1, *sorted({1, CPU_COUNT})),
         }
 
-    def project(self, name: str) -> Path:
-        """Its folder, with its sources written if they are not there yet."""
-        if name == "m5":
-            projects.write_m5(root := self.work / name, Task(name, self.data, self.bench))
-            return root
+    def project(self, name: str, release: str = CURRENT) -> Path:
+        """Its folder. The sources are written once, and both releases have them."""
         series, days = self.series // (1 if name == "large" else 10), FIVE_YEARS if name == "long" else TWO_YEARS
-        projects.write_simulated(root := self.work / f"simulated-{series}x{days}", series, days)
+        sources = self.work / "sources" / (name if name == "m5" else f"simulated-{series}x{days}")
+        if name == "m5":
+            projects.write_m5(sources, Task(name, self.data, self.bench))
+        else:
+            projects.write_simulated(sources, series, days)
+        if not (root := self.work / release / sources.name).exists():
+            shutil.copytree(sources, root, copy_function=os.link)
         return root
 
-    def first_run(self, name: str) -> Figures:
+    def first_run(self, name: str, release: str = CURRENT) -> Figures:
         """The first load, training through the gate, and a first forecast."""
-        root = self.project(name)
+        root = self.project(name, release)
         projects.start_afresh(root)
         projects.configure(root, compute={}, model={} if name == "large" else {"steps": FEW_STEPS})
-        figures = measured_run(root)
-        project = Project.open(root)
-        [model] = [card for card in Registry(project).cards() if card.name == "deepglo"]
-        if model.gate.outcome == "lost":
-            # Seasonal naive would stand in, and make the nights look cheaper than they are.
-            subprocess.run([DEEPGLO, "models", "promote", model.id], cwd=root, check=True)
-        stored = sum(path.stat().st_size for path in project.store.rglob("*.parquet"))
-        return figures | size_of(project) | {"gate": model.gate.outcome, "store_bytes": stored}
+        figures = measured_run(root, environment_of(release, self.work))
+        if not json.loads((root / "forecasts/latest/manifest.json").read_text())["summary"]["methods"].get("deepglo"):
+            raise SystemExit(f"The model of {root} lost its gate. Seasonal naive would make its nights look cheap.")
+        return figures | sizes_of(root, release)
 
-    def night(self, name: str, *, served: bool = False, **compute: int) -> Figures:
+    def night(self, name: str, release: str = CURRENT, *, served: bool = False, **compute: int) -> Figures:
         """A night that has an earlier one to compare with and to score."""
-        root = self.project(name)
-        project = Project.open(root)
-        if not project.forecasts.exists():
+        root = self.project(name, release)
+        if not (root / "forecasts").exists():
             raise SystemExit(f"{root} has had no first run. Add `--again {name}-first`.")
         projects.configure(root, compute=compute)
         projects.deliver_a_night(root)
-        figures = measured_run(root, served=served)
-        published = sum(path.stat().st_size for path in (project.forecasts / "latest").iterdir())
-        return figures | size_of(project) | {"forecast_bytes": published}
+        return measured_run(root, environment_of(release, self.work), served=served) | sizes_of(root, release)
+
+    def usual_night(self, name: str, release: str) -> Figures:
+        """Short nights vary, so it is the middle one of three."""
+        nights = [self.night(name, release) for _ in range(1 if name == "large" else 3)]
+        return sorted(nights, key=lambda night: night["wall"])[len(nights) // 2]
 
     def served_night(self) -> Figures:
-        with serving(self.project("m5")):
+        with serving(self.project("m5"), environment_of(CURRENT, self.work)):
             return self.night("m5", served=True)
-
-    def imports(self) -> Figures:
-        return {command: heavy_imports(self.project("small"), command) for command in ("--help", "status")}
 
     def peer(self, name: str, every: int, *threads: int) -> Figures:
         arguments = self.bench, self.data, name, every, *threads
@@ -116,14 +116,21 @@ class Benchmark:
     @staticmethod
     def json_of(python: Path | str, script: str, *arguments: object, threads: int) -> Figures:
         command = [python, HERE / script, *map(str, arguments)]
-        output = subprocess.check_output(command, env=ENVIRONMENT | {"OMP_NUM_THREADS": str(threads)}, text=True)
+        output = subprocess.check_output(command, env=os.environ | {"OMP_NUM_THREADS": str(threads)}, text=True)
         return dict(json.loads(output.splitlines()[-1]))
 
 
-def size_of(project: Project) -> Figures:
-    store = SalesStore(project)
-    history = store.history(store.last_date())
-    return {"series": history.series_count, "days": history.length, "partitions": history.partitions}
+def sizes_of(root: Path, release: str) -> Figures:
+    if release != CURRENT:  # Opening its store would migrate it.
+        return {}
+    project = Project.open(root)
+    history = (store := SalesStore(project)).history(store.last_date())
+    return {
+        "series": history.series_count,
+        "days": history.length,
+        "store_bytes": sum(path.stat().st_size for path in project.store.rglob("*.parquet")),
+        "forecast_bytes": sum(path.stat().st_size for path in (project.forecasts / "latest").iterdir()),
+    }
 
 
 def hardware() -> Figures:
@@ -136,7 +143,7 @@ def hardware() -> Figures:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--work", type=Path, required=True, help="for the projects: about 15 GB")
+    parser.add_argument("--work", type=Path, required=True, help="for the projects: about 25 GB")
     parser.add_argument("--bench", type=Path, help="by default, `bench` beside the data folder")
     parser.add_argument("--results", type=Path, default=RESULTS / "scale")
     parser.add_argument("--page", type=Path, default=DOCS / "scale.md")

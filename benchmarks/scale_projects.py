@@ -62,6 +62,7 @@ def write_m5(root: Path, task: Task) -> None:
 def configure(root: Path, **tables: dict[str, Any]) -> None:
     """Replace whole tables of the settings."""
     settings = tomllib.loads((root / SETTINGS).read_text())
+    (root / SETTINGS).unlink()  # It may be a link to the sources' own.
     (root / SETTINGS).write_text(tomli_w.dumps(settings | tables))
 
 

@@ -1,10 +1,8 @@
 """Running the `deepglo` command, and measuring its time and memory over all its processes, stage by stage."""
 
-import os
 import resource
 import sqlite3
 import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -13,22 +11,21 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+from releases import DEEPGLO
 
 from deepglo.tasks.project import Project
 
-DEEPGLO = Path(sys.executable).with_name("deepglo")
 SAMPLE_SECONDS = 0.2
 RECORD_SECONDS = 5
-# Threads follow the project's settings, and the runs go to the project's own Prefect server.
-ENVIRONMENT = {name: value for name, value in os.environ.items() if name not in ("OMP_NUM_THREADS", "PREFECT_API_URL")}
 
 Figures = dict[str, Any]
+Environment = dict[str, str]
 
 
-def measured_run(root: Path, *, served: bool = False) -> Figures:
+def measured_run(root: Path, environment: Environment, *, served: bool = False) -> Figures:
     """One `deepglo run`: its wall and CPU seconds, its peak memory, and each stage's seconds and peak."""
     began, cpu, memory = time.time(), _cpu_of_children(), []
-    with psutil.Popen([DEEPGLO, "run"], cwd=root, env=ENVIRONMENT, stdout=subprocess.DEVNULL) as run:
+    with psutil.Popen([*DEEPGLO, "run"], cwd=root, env=environment, stdout=subprocess.DEVNULL) as run:
         while run.poll() is None:
             memory.append((time.time(), _resident(run)))
             time.sleep(SAMPLE_SECONDS)
@@ -47,9 +44,9 @@ def measured_run(root: Path, *, served: bool = False) -> Figures:
 
 
 @contextmanager
-def serving(root: Path) -> Iterator[None]:
+def serving(root: Path, environment: Environment) -> Iterator[None]:
     """Keep `deepglo serve` running, and begin once it has settled."""
-    command, environment = [DEEPGLO, "serve", "--port", "0"], ENVIRONMENT | {"PYTHONUNBUFFERED": "1"}
+    command, environment = [*DEEPGLO, "serve", "--port", "0"], environment | {"PYTHONUNBUFFERED": "1"}
     with (
         (root / "serve.log").open("w+") as log,
         psutil.Popen(command, cwd=root, env=environment, stdout=log, stderr=log) as serve,
@@ -65,14 +62,6 @@ def serving(root: Path) -> Iterator[None]:
         finally:
             with suppress(psutil.NoSuchProcess):
                 serve.terminate()
-
-
-def heavy_imports(root: Path, *arguments: str) -> list[str]:
-    """Which of torch, Prefect and Great Expectations a command imports."""
-    environment = ENVIRONMENT | {"PYTHONPROFILEIMPORTTIME": "1"}
-    done = subprocess.run([DEEPGLO, *arguments], cwd=root, env=environment, capture_output=True, text=True, check=True)
-    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    return sorted(imported & {"torch", "prefect", "great_expectations"})
 
 
 def _task_runs(root: Path) -> list[tuple[str, float, float]]:

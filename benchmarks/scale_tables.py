@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 
+from releases import EARLIER
 from results_doc import table
 from scale_runs import Figures
 
@@ -26,6 +27,7 @@ def tables(results: Results) -> str:
             {"Measure": measure, "Measured": measured}
             for measure, measured in (*_against_peers(results), *_at_scale(results))
         ],
+        f"Beside release {EARLIER}": list(_beside_earlier(results)),
         "Runs": list(_runs(results)),
         f"Stages of the first run, {large}": _first_stages(results["large-first"]),
         "Stages of a night": _night_stages(results),
@@ -36,7 +38,7 @@ def tables(results: Results) -> str:
 
 
 def _against_peers(results: Results) -> Iterator[tuple[str, str]]:
-    model, night = results["m5-model"], results["m5-night"]
+    model, night = results["m5-model"], results["m5-served"]
     for name, title in (("lightgbm", "LightGBM"), ("chronos2", "Chronos-2")):
         peer = results[name]
         theirs = 1000 * peer["seconds"]["1"] / peer["series"]
@@ -67,7 +69,6 @@ def _at_scale(results: Results) -> Iterator[tuple[str, str]]:
     yield f"{more}: a night's memory", f"{memory:.2f}×"
     yield _slowdown("2 → 5 years of history: a night's time", long, small)
     for kind, one, two in (
-        ("workers", "large-one-worker", "large-two-workers"),
         ("workers", "one-worker", "two-workers"),
         ("threads", "one-thread", "small-night"),
     ):
@@ -77,8 +78,15 @@ def _at_scale(results: Results) -> Iterator[tuple[str, str]]:
         measure = f"1 → {count} {kind}: the forecast stage, {results[one]['series']:,} series"
         yield measure, measured
 
-    heavy = sorted({*results["imports"]["--help"], *results["imports"]["status"]})
-    yield "Of torch, Prefect and Great Expectations, `--help` and `status` import", ", ".join(heavy) or "none"
+
+def _beside_earlier(results: Results) -> Iterator[Row]:
+    for name, title in (("large-first", "First run"), ("large-night", "Night"), ("m5-night", "Night on `m5`")):
+        now, then = results[name], results[f"{name}-{EARLIER}"]
+        figures = {"Wall, s": ("wall", 1), "CPU, s": ("cpu", 1), "Peak, GiB": ("peak", GIB)}
+        yield {"Run": f"{title}, {now['series']:,} series"} | {
+            column: f"{now[key] / unit:,.1f} against {then[key] / unit:,.1f} ({now[key] / then[key]:.2f})"
+            for column, (key, unit) in figures.items()
+        }
 
 
 def _slowdown(measure: str, slower: Figures, faster: Figures) -> tuple[str, str]:
@@ -89,23 +97,18 @@ def _slowdown(measure: str, slower: Figures, faster: Figures) -> tuple[str, str]
 
 def _runs(results: Results) -> Iterator[Row]:
     titles = {
-        "large-first": "First run",
-        "large-night": "Night",
         "small-night": "Night",
         "long-night": "Night",
         "one-thread": "Night on one thread",
         "one-worker": "Night on one worker",
         "two-workers": "Night on two workers",
-        "large-one-worker": "Night on one worker",
-        "large-two-workers": "Night on two workers",
-        "m5-night": "Night on `m5`, not counting its server",
+        "m5-served": "Night on `m5`, not counting its server",
     }
     for name, title in titles.items():
         run = results[name]
         yield {
             "Run": title,
             "Series × days": f"{run['series']:,} × {run['days']:,}",
-            "Partitions": run["partitions"],
             "Wall, s": f"{run['wall']:,.0f}",
             "CPU, s": f"{run['cpu']:,.0f}",
             "Peak, GiB": f"{run['peak'] / GIB:.2f}",
@@ -130,7 +133,7 @@ def _night_stages(results: Results) -> list[Row]:
     nights = {
         f"Simulated, {results[name]['series']:,} series": results[name] for name in ("large-night", "small-night")
     }
-    nights["`m5`, with a server running"] = results["m5-night"]
+    nights["`m5`, with a server running"] = results["m5-served"]
 
     def row(title: str, seconds: Callable[[Figures], float]) -> Row:
         shares = {name: f"{seconds(run):.1f} s, {seconds(run) / run['wall']:.0%}" for name, run in nights.items()}

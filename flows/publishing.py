@@ -20,8 +20,10 @@ from deepglo.tasks.morning.page import write_report
 from deepglo.tasks.morning.review import Review, review_draft
 from deepglo.tasks.project import Project
 from deepglo.tasks.store import SalesStore
+from deepglo_core.data.panel import History
 from deepglo_core.forecaster import Runtime
 from deepglo_core.models import load_forecaster
+from deepglo_core.partitions import ReadOnce
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,13 @@ class Publication:
     manifest: Manifest
     new: bool
     """False if the same forecast was already there."""
+
+
+@dataclass(frozen=True)
+class _Drafted:
+    draft: Draft
+    history: History
+    """With any panels that it has kept."""
 
 
 @dataclass(frozen=True)
@@ -48,15 +57,19 @@ def forecast_and_publish(
         published.mend_links(intake.as_of)
         return Publication(standing, new=False)
     with published.scratch() as folder:
-        draft = forecast(project, intake, inputs, origin, runtime, folder, wait_for=[model])
-        reviewed = review(project, intake, check(project, draft), runtime)
+        drafted = forecast(project, intake, inputs, origin, runtime, folder, wait_for=[model])
+        reviewed = review(project, check(project, drafted), runtime)
         manifest = publish(project, report(project, reviewed))
     return Publication(manifest, new=manifest != standing)
 
 
 @stage("Roll and forecast")
-def forecast(project: Project, intake: Intake, inputs: Inputs, origin: Origin, runtime: Runtime, folder: Path) -> Draft:
-    forecaster, history = load_forecaster(Registry(project).folder(inputs.model_id)), intake.history(project)
+def forecast(
+    project: Project, intake: Intake, inputs: Inputs, origin: Origin, runtime: Runtime, folder: Path
+) -> _Drafted:
+    forecaster, stored = load_forecaster(Registry(project).folder(inputs.model_id)), intake.history(project)
+    compute = project.settings.compute
+    history = stored if compute.workers or compute.scheduler else ReadOnce.if_small(stored, forecaster)
     overrides = SalesStore(project).overrides(intake.commit, intake.as_of)
     rolled = forecaster.roll(history, runtime)
     if origin in NIGHT_ORIGINS:
@@ -68,24 +81,26 @@ def forecast(project: Project, intake: Intake, inputs: Inputs, origin: Origin, r
         inputs.model_id,
         runtime.device,
         overrides,
-        Ordering.of(project, history),
+        Ordering.of(project, stored),
     )
     summary = write_tables(job, runtime.map, folder)
     validation = intake.report.model_dump(mode="json") if intake.report else None
-    return Draft(folder, inputs, origin, summary, validation, intake.accepted)
+    return _Drafted(Draft(folder, inputs, origin, summary, validation, intake.accepted), history)
 
 
 @stage("Check the forecast")
-def check(project: Project, draft: Draft) -> Draft:
+def check(project: Project, drafted: _Drafted) -> _Drafted:
+    draft = drafted.draft
     check_volume(draft.summary, draft.accepted, Published(project).accepted_volume(draft.inputs.as_of))
-    return draft
+    return drafted
 
 
 @stage("Review")
-def review(project: Project, intake: Intake, draft: Draft, runtime: Runtime) -> _Reviewed:
+def review(project: Project, drafted: _Drafted, runtime: Runtime) -> _Reviewed:
     """A sound forecast is worth more than what is said about it, so no fault in here holds it back."""
+    draft = drafted.draft
     try:
-        found = review_draft(project, draft, intake.history(project), runtime)
+        found = review_draft(project, draft, drafted.history, runtime)
         if found.accuracy:
             found.accuracy.write(draft.folder / ACCURACY_FILE)
     except Exception:

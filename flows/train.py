@@ -15,7 +15,8 @@ from deepglo.tasks.disk import scratch_folder
 from deepglo.tasks.models.registry import GateResult, ModelCard, Registry
 from deepglo.tasks.models.selection import usable_live_model
 from deepglo.tasks.project import Project
-from deepglo.tasks.training import Trained
+from deepglo.tasks.training import Attempt, Trained
+from deepglo_core.data.panel import History
 from deepglo_core.forecaster import Runtime
 
 Purpose = Literal["challenger", "first", "spare"]
@@ -65,15 +66,19 @@ def train_through_gate(
         job = Job(project, runtime, purpose, scratch)
         result, rejected, chosen = training.TOO_SHORT, None, None
         if window := training.gate_window(history, project.settings.forecast.horizon):
-            with qualified("for the gate"):
-                challenger = _train(job, intake, window.origin, after)
-            result = backtest_challenger(job, intake, window, challenger)
+            live = None if purpose == "spare" else training.live_rival(project, history, window)
+            for attempt in training.gate_attempts(project, history, live):
+                with qualified("for the gate"):
+                    challenger = _train(job, attempt, intake, window.origin, after)
+                after = result = backtest_challenger(job, attempt, intake, window, challenger, live)
+                if result.outcome == "passed":
+                    break
             report = report_gate(job, result)
             if result.outcome == "lost":
                 rejected = keep_rejected(job, intake, window.origin, challenger, result, wait_for=[report])
 
         if not rejected:
-            trained = _train(job, intake, intake.as_of, result if window else after)
+            trained = _train(job, Attempt(project), intake, intake.as_of, after)
         elif purpose == "challenger" and usable_live_model(project, history):
             trained = None
         else:
@@ -90,27 +95,29 @@ def train_through_gate(
     return done
 
 
-def _train(job: Job, intake: Intake, through: date, after: object) -> Trained:
-    return train_hybrid(job, intake, through, train_factors(job, intake, through, wait_for=[after]))
+def _train(job: Job, attempt: Attempt, intake: Intake, through: date, after: object) -> Trained:
+    history = attempt.series_of(intake.history(job.project, through))
+    return train_hybrid(job, attempt, history, train_factors(job, attempt, history, wait_for=[after]))
 
 
 @stage("Train TCN-MF")
-def train_factors(job: Job, intake: Intake, through: date) -> Trained:
-    with progress_artifact(f"TCN-MF through {through}"):
-        return training.train_factors(job.project, intake.history(job.project, through), job.runtime, job.scratch)
+def train_factors(job: Job, attempt: Attempt, history: History) -> Trained:
+    with progress_artifact(f"TCN-MF through {history.as_of.date()}"):
+        return training.train_factors(attempt.project, history, job.runtime, job.scratch)
 
 
 @stage("Train hybrid")
-def train_hybrid(job: Job, intake: Intake, through: date, factors: Trained) -> Trained:
-    history = intake.history(job.project, through)
-    with progress_artifact(f"Hybrid through {through}"):
-        return training.train_hybrid(job.project, history, factors, job.runtime, job.scratch)
+def train_hybrid(job: Job, attempt: Attempt, history: History, factors: Trained) -> Trained:
+    with progress_artifact(f"Hybrid through {history.as_of.date()}"):
+        return training.train_hybrid(attempt.project, history, factors, job.runtime, job.scratch)
 
 
 @stage("Backtest")
-def backtest_challenger(job: Job, intake: Intake, window: training.Window, challenger: Trained) -> GateResult:
-    history, spare = intake.history(job.project), job.purpose == "spare"
-    return training.run_gate(job.project, history, window, challenger.folder, job.runtime, job.gate_folder, spare=spare)
+def backtest_challenger(
+    job: Job, attempt: Attempt, intake: Intake, window: training.Window, challenger: Trained, live: ModelCard | None
+) -> GateResult:
+    history = intake.history(job.project)
+    return training.run_gate(attempt, history, window, challenger.folder, live, job.runtime, job.gate_folder)
 
 
 @stage("Backtest report")

@@ -1,7 +1,6 @@
 """Training a model, the gate that it must pass on a window that it has not seen, and its entry in the registry."""
 
 import hashlib
-import math
 import shutil
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -20,6 +19,7 @@ from deepglo.tasks.forecasts.tables import PartSummary, summarise
 from deepglo.tasks.models.registry import GATE_FOLDER, STAND_IN, GateResult, ModelCard, Registry
 from deepglo.tasks.models.selection import usable_live_model
 from deepglo.tasks.project import Project
+from deepglo.tasks.settings.forecasting import ForecastSettings
 from deepglo.tasks.steps import Step
 from deepglo_core.data.new_items import without_new_items
 from deepglo_core.data.panel import History
@@ -34,9 +34,14 @@ from deepglo_core.models import (
     load_forecaster,
     save_forecaster,
 )
+from deepglo_core.partitions import sample_history
+from deepglo_core.retail.training import FEWEST_STEPS, step_budget
 
 TOLERANCE = 0.01
 SHORTEST_WINDOW = 7
+SERIES_CHECKED = 50_000
+"""By the gate, and before a promotion. A bad model is bad in every partition, and each night checks every series."""
+TRIAL_SERIES = 4_000
 
 TOO_SHORT = GateResult(outcome="skipped", reason="There is too little history to hold a window back for the gate.")
 
@@ -57,15 +62,47 @@ def gate_window(history: History, horizon: int) -> Window | None:
     return Window(step.after(history.as_of.date(), -days), days, step)
 
 
+@dataclass(frozen=True)
+class Attempt:
+    """How a model is trained."""
+
+    project: Project
+    trial: bool = False
+    """Briefly, and on a sample."""
+
+    def series_of(self, history: History) -> History:
+        return sample_history(history, TRIAL_SERIES) if self.trial else history
+
+
+def gate_attempts(project: Project, history: History, live: ModelCard | None) -> list[Attempt]:
+    """In order, until one passes. What beats seasonal naive after a brief training does so after a full one."""
+    settings, model = project.settings, project.settings.model
+    is_long = step_budget(history.series_count, history.length) >= 2 * FEWEST_STEPS
+    if live or model.recipe != "retail" or model.retail().steps or not is_long:
+        return [Attempt(project)]
+    brief = settings.model_copy(update={"model": model.model_copy(update={"steps": FEWEST_STEPS})})
+    return [Attempt(replace(project, settings=brief), trial=True), Attempt(project)]
+
+
+def live_rival(project: Project, history: History, window: Window) -> ModelCard | None:
+    """The live model, unless it has seen the window."""
+    live = usable_live_model(project, history)
+    return live if live and live.trained_through <= window.origin else None
+
+
 def run_gate(
-    project: Project, history: History, window: Window, challenger: Path, runtime: Runtime, folder: Path, *, spare: bool
+    attempt: Attempt,
+    history: History,
+    window: Window,
+    challenger: Path,
+    live: ModelCard | None,
+    runtime: Runtime,
+    folder: Path,
 ) -> GateResult:
-    """Backtest the saved challenger into `folder`, against the live model if that has not seen the window either."""
-    settings = project.settings
+    """Backtest the saved challenger into `folder`, against the live model or else seasonal naive."""
+    project, settings, series = attempt.project, attempt.project.settings, history.series_count
+    history = sample_history(attempt.series_of(history), SERIES_CHECKED)
     forecasters = {"challenger": load_forecaster(challenger)}
-    live = None if spare else usable_live_model(project, history)
-    if live and live.trained_through > window.origin:
-        live = None
     if live:
         forecasters["live"] = load_forecaster(Registry(project).folder(live.id))
     forecasters[STAND_IN] = fit_forecaster(STAND_IN, history, window.days, settings.model, runtime)
@@ -82,7 +119,10 @@ def run_gate(
         del forecasters["live"]
         scores = score_last_window(over_window, history, forecasters, runtime, folder)
     rival_wql = scores["live" if live else STAND_IN][GATE_METRIC]
-    return decide(window, scores["challenger"][GATE_METRIC], live.id if live else STAND_IN, rival_wql)
+    result = decide(window, scores["challenger"][GATE_METRIC], live.id if live else STAND_IN, rival_wql)
+    remarks = [result.reason, *["It was a trial, trained briefly."] * attempt.trial]
+    remarks += [f"The gate took {history.series_count:,} of the {series:,} series."] * (history.series_count < series)
+    return result.model_copy(update={"reason": " ".join(remarks)})
 
 
 def decide(window: Window, challenger_wql: float | None, rival: str, rival_wql: float | None) -> GateResult:
@@ -177,14 +217,9 @@ def _save(forecaster: Forecaster, history: History, scratch: Path) -> Trained:
     return Trained(folder, forecaster.name)
 
 
-SERIES_CHECKED = 50_000
-"""A bad model is bad in every partition, and each night checks every series anyway."""
-
-
 def check_model(project: Project, history: History, folder: Path, runtime: Runtime, accepted: Collection[str]) -> None:
     """Forecast from the saved files, and raise unless the result is sound."""
-    rolled = load_forecaster(folder).roll(history, runtime)
-    summary = sample_summary(Forecasting(rolled, history, project.settings.forecast, "new", runtime.device), runtime)
+    summary = sample_summary(load_forecaster(folder), history, project.settings.forecast, runtime)
     if reason := widespread_fallbacks(summary):
         raise ModelError(f"The new model is not promoted. {reason} Lower `learning_rate`, or try another `seed`.")
     if reason := implausible_volume(summary, accepted, Published(project).accepted_volume(summary.as_of)):
@@ -194,12 +229,14 @@ def check_model(project: Project, history: History, folder: Path, runtime: Runti
         )
 
 
-def sample_summary(job: Forecasting, runtime: Runtime) -> ForecastSummary:
-    """Of evenly spaced partitions. Its totals are scaled up to all series, to compare with an accepted night's."""
-    history = job.history
-    every = max(math.floor(history.series_count / SERIES_CHECKED), 1)
-    summary = summarise(job, runtime.map(partial(_summary_of, job), range(0, history.partitions, every)))
-    scale = history.series_count / summary.series if every > 1 else 1
+def sample_summary(
+    model: Forecaster, history: History, settings: ForecastSettings, runtime: Runtime
+) -> ForecastSummary:
+    """Its totals are scaled up to all series, to compare with an accepted night's."""
+    sample = sample_history(history, SERIES_CHECKED)
+    job = Forecasting(model.roll(sample, runtime), sample, settings, "new", runtime.device)
+    summary = summarise(job, runtime.map(partial(_summary_of, job), range(sample.partitions)))
+    scale = history.series_count / summary.series
     totals = {
         "daily_totals": [total * scale for total in summary.daily_totals],
         "recent_sales": [total and total * scale for total in summary.recent_sales],

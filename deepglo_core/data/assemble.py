@@ -84,14 +84,16 @@ def assemble(
     days = np.arange(start, stop)
     started = days >= delivered.first[:, None]
     reported, held, closed = store_days(delivered.series, profile, start, stop)
-    shut_down = days >= profile.closed_since[profile.stores_of(delivered.series), None]
+    shut_down = (days >= profile.closed_since[:, None])[profile.stores_of(delivered.series)]
     closed |= shut_down
-    zero = (net == GAP) & started[:, :history] & (reported | closed[:, :history])
+    absent = net == GAP
+    zero = absent & started[:, :history] & (reported | closed[:, :history])
     if profile.lost and not profile.sparse:
-        zero &= ~_may_be_lost(net == GAP, profile, start)
-    outliers = find_outliers(np.where(held, GAP, net), profile.outlier_ratio)
-    demand = np.where(zero, np.float32(0), net.clip(min=0))
-    demand[(demand == GAP) | held | outliers] = np.nan
+        zero &= ~_may_be_lost(absent, profile, start)
+    outliers = find_outliers(np.where(held, GAP, net) if held.any() else net, profile.outlier_ratio)
+    demand = net.clip(0, GAP)
+    np.copyto(demand, 0, where=zero)
+    np.copyto(demand, np.nan, where=(absent ^ zero) | held | outliers)
 
     if roles.price in roles.known:
         _mark_price_gaps(cells, profile)
@@ -124,8 +126,8 @@ def assemble(
     known = [column for column in roles.known if column not in profile.unmodelled]
 
     def numbers(column: str, days: slice) -> Floats:
-        values = cells.values[column][:, days].copy()
-        values[values == GAP] = np.nan
+        values = cells.values[column][:, days]
+        np.copyto(values, np.nan, where=values == GAP)
         return values
 
     dates = profile.axis.dates(start + margin, stop)
@@ -134,19 +136,20 @@ def assemble(
         labels[HOLIDAY] = profile.calendar.holidays(profile.calendar.places(delivered.series), dates)
     stockout = None
     if roles.stockout:
-        stockout = np.fmax(numbers(roles.stockout, shown_history) / np.float32(roles.stockout_full), 0).clip(max=1)
+        stockout = numbers(roles.stockout, shown_history) / np.float32(roles.stockout_full)
+        np.copyto(stockout, 0, where=np.isnan(stockout.clip(0, 1, out=stockout)))
     panel = Panel(
         series=delivered.series,
         keys=profile.keys,
         dates=dates,
-        demand=np.ascontiguousarray(demand[:, shown]),
-        can_sell=np.ascontiguousarray(can_sell[:, shown]),
+        demand=demand[:, shown],
+        can_sell=can_sell[:, shown],
         numbers={column: numbers(column, shown) for column in known if column not in cells.names},
         labels=labels,
         past={column: numbers(column, shown_history) for column in roles.past if column not in cells.names},
         stockout=stockout,
         price=roles.price if roles.price in roles.known else None,
-        listed=np.ascontiguousarray(listed[:, shown]),
+        listed=listed[:, shown],
         calendar=profile.calendar,
         lead=profile.axis.lead,
         borrowed=(days < lives.borrowed_until[:, None])[:, shown_history] if lives else None,

@@ -79,11 +79,15 @@ class CellGrid:
     def encode(self, column: str, values: "pd.Series[str] | pd.Series[float]") -> Floats:
         if column not in self.names:
             return values.to_numpy(np.float32, na_value=np.nan)
-        text, names = values.astype("category").cat, self.names[column]
-        names += sorted(set(text.categories) - {"", *names})
-        positions = pd.Index(names, dtype=str).get_indexer(text.categories)
-        lookup = np.append(np.where(positions < 0, np.nan, positions), GAP).astype(np.float32)
-        return lookup[text.codes.to_numpy()]
+        text = values.astype("category").cat
+        return np.append(self.places(column, text.categories.tolist()), GAP)[text.codes.to_numpy()]
+
+    def places(self, column: str, labels: Sequence[str]) -> Floats:
+        """Each label's position in the column's `names`, which gain those that are new."""
+        names = self.names[column]
+        names += sorted(set(labels) - {"", *names})
+        positions = {name: position for position, name in enumerate(names)}
+        return np.array([positions.get(label, np.nan) for label in labels], np.float32)
 
     def window(self, rows: Ints, start: int, stop: int, columns: Sequence[str]) -> "CellGrid":
         """A copy of some series over some days, with gaps where those lie outside these cells."""
@@ -108,12 +112,15 @@ class CellGrid:
 
 
 def as_labels(positions: Floats, names: Sequence[str]) -> Labels:
-    """Keep only the names in use, sorted, so that neither the order of rows nor other days show in the codes."""
+    """Keep only the names in use, sorted, so that neither the order of rows nor other days show in the codes.
+
+    `positions` has no gaps.
+    """
     if len(names) > MAX_LABELS:
         raise DataError(
             f"A text column in `known` has over {MAX_LABELS:,} values, such as {names[0]!r}. Take it out of `known`."
         )
-    codes = np.where(np.isfinite(positions), positions + 1, 0).astype(np.int16)
+    codes = np.fmax(positions, -1).astype(np.int16) + np.int16(1)
     used = np.bincount(codes[codes > 0], minlength=len(names) + 1)[1:] > 0
     return Labels(codes, tuple(names)).recoded(sorted(name for name, kept in zip(names, used, strict=True) if kept))
 

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import union_categoricals
 
 from deepglo_core.data.cells import GAP, CellGrid, Ints
 from deepglo_core.data.panel import Flags
@@ -127,6 +128,8 @@ def stack_plans(plans: Sequence[pd.DataFrame], known: Collection[str]) -> pd.Dat
         column: "" if column not in known else GAP if pd.api.types.is_numeric_dtype(values) else None
         for column, values in columns.items()
     }
-    return pd.concat(
-        [plan.assign(**{c: absent[c] for c in columns if c not in plan}) for plan in plans], ignore_index=True
-    )
+    whole = [plan.assign(**{c: absent[c] for c in columns if c not in plan}) for plan in plans]
+    # Categories that differ would be joined as text, row by row.
+    coded = [c for c in columns if all(isinstance(plan[c].dtype, pd.CategoricalDtype) for plan in whole)]
+    stacked = pd.concat([plan.drop(columns=coded) for plan in whole], ignore_index=True)
+    return stacked.assign(**{c: union_categoricals([plan[c] for plan in whole]) for c in coded})[list(columns)]

@@ -18,7 +18,7 @@ from tqdm import tqdm
 from deepglo_core.data.forecast import Forecast
 from deepglo_core.data.frames import FrameHistory
 from deepglo_core.data.keys import rows_in
-from deepglo_core.data.panel import History, Item, Panel, Result, in_turn
+from deepglo_core.data.panel import History, Item, Result, in_turn
 from deepglo_core.errors import DataError
 from deepglo_core.evaluation import METRIC, Actuals, score_table, sum_errors
 from deepglo_core.evaluation.actuals import (
@@ -35,6 +35,7 @@ from deepglo_core.forecaster import Forecaster, Runtime, choose_device
 from deepglo_core.models import MODEL_NAMES, fit_forecaster
 from deepglo_core.notebook.frames import Columns, Key
 from deepglo_core.notebook.plot import plot_forecast
+from deepglo_core.partitions import ReadOnce
 from deepglo_core.settings import DEFAULT_MODELS, POINT_MODELS, ModelSettings
 
 if TYPE_CHECKING:
@@ -88,36 +89,18 @@ def quantile_levels(quantiles: float | Sequence[float]) -> list[float]:
     return sorted(set(levels))
 
 
-@dataclass(frozen=True)
-class ReadOnce:
-    """A `History` that keeps the panels that a model forecasts from, so that its roll need not assemble others."""
+def forecast_all(rolled: Forecaster, history: History, horizon: int, levels: Sequence[float], device: str) -> Forecast:
+    """As on a night, a series whose forecast is impossible or absurd gets a labelled fallback."""
 
-    history: History
-    model: Forecaster
-    panels: dict[int, Panel] = field(default_factory=dict)
+    def part(number: int) -> Forecast:
+        return model_forecast(
+            rolled, history.read(number, rolled.days_back, rolled.days_ahead), horizon, levels, device
+        )
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.history, name)
-
-    def read(self, partition: int, back: int, ahead: int) -> Panel:
-        if min(back, self.history.length) > self.model.days_back or ahead > self.model.days_ahead:
-            return self.history.read(partition, back, ahead)
-        if partition not in self.panels:
-            self.panels[partition] = self.history.read(partition, self.model.days_back, self.model.days_ahead)
-        panel = self.panels[partition]
-        return panel.take(days=slice(max(panel.history - back, 0), panel.history + ahead))
-
-    def forecast(self, rolled: Forecaster, horizon: int, levels: Sequence[float], device: str) -> Forecast:
-        """As on a night, a series whose forecast is impossible or absurd gets a labelled fallback."""
-
-        def part(number: int) -> Forecast:
-            panel = self.read(number, rolled.days_back, rolled.days_ahead)
-            return model_forecast(rolled, panel, horizon, levels, device)
-
-        parts = in_threads(part, range(self.partitions))
-        keys = pd.concat([part.keys for part in parts], ignore_index=True)
-        keys = keys.sort_values(list(keys.columns))
-        return replace(_stacked(parts, keys.index.to_numpy()), keys=keys.reset_index(drop=True))
+    parts = in_threads(part, range(history.partitions))
+    keys = pd.concat([part.keys for part in parts], ignore_index=True)
+    keys = keys.sort_values(list(keys.columns))
+    return replace(_stacked(parts, keys.index.to_numpy()), keys=keys.reset_index(drop=True))
 
 
 def _stacked(parts: Sequence[Part], order: NDArray[np.intp]) -> Part:
@@ -191,7 +174,7 @@ def backtest(
             if steps_back == trained_back:
                 trained[name] = train(name, then, horizon, settings, device, progress)
             reading = ReadOnce(then, trained[name])
-            forecast = reading.forecast(trained[name].roll(reading, threaded(device)), horizon, levels, device)
+            forecast = forecast_all(trained[name].roll(reading, threaded(device)), reading, horizon, levels, device)
             table = forecast.frame()
             sums = sum_errors(table, levels, actuals)
             by_step[name][then.as_of], by_group[name][then.as_of] = sums.by_step, sums.by_series.groupby(groups).sum()

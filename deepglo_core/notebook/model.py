@@ -20,12 +20,13 @@ from deepglo_core.errors import DataError
 from deepglo_core.fallback import require_mostly_sound
 from deepglo_core.forecaster import Forecaster, choose_device, require_horizon
 from deepglo_core.models import live_model_name
-from deepglo_core.notebook.forecasting import CrossValidation, ReadOnce, backtest, quantile_levels, threaded, train
+from deepglo_core.notebook.forecasting import CrossValidation, backtest, forecast_all, quantile_levels, threaded, train
 from deepglo_core.notebook.frames import Columns, Key, read_folder, require_frames, write_folder
 from deepglo_core.notebook.plot import plot_forecast
 from deepglo_core.ordering.orders import plan_orders
 from deepglo_core.ordering.stock import ARRIVES, DATE, ON_HAND, QUANTITY, Stock
 from deepglo_core.ordering.terms import OrderSettings, Terms
+from deepglo_core.partitions import ReadOnce
 from deepglo_core.planning.explain import explain_series
 from deepglo_core.settings import DEFAULT_QUANTILES, DEFAULT_WINDOWS, ModelSettings, Roles
 
@@ -267,7 +268,7 @@ class DeepGLO:
         planned = self._planned(plan)
         reading = ReadOnce(planned.history, self.forecaster)
         planned.rolled = planned.rolled or self.forecaster.roll(reading, threaded(device))
-        forecast = reading.forecast(planned.rolled, horizon, levels, device)
+        forecast = forecast_all(planned.rolled, reading, horizon, levels, device)
         panels = [reading.panels[number] for number in range(reading.partitions)]
         sellable = sum(int(panel.can_sell[:, panel.history :].any(1).sum()) for panel in panels)
         require_mostly_sound(self.forecaster.name, int((forecast.method == FALLBACK).sum()), sellable, "Fit it again")

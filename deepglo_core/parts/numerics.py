@@ -56,8 +56,12 @@ def normal_equations(weights: Tensor, design: Tensor, targets: Tensor) -> tuple[
     """
     columns = design.T.contiguous()
     moment = project(weights * targets, columns)
-    products = (columns[:, None] * columns).flatten(0, 1)
-    return project(weights, products).view(-1, len(columns), len(columns)), moment
+    # The matrices are symmetric, so only a triangle is summed.
+    one, other = torch.triu_indices(len(columns), len(columns), device=columns.device)
+    places = one.new_empty(len(columns), len(columns))
+    places[one, other] = places[other, one] = torch.arange(len(one), device=one.device)
+    triangle = project(weights, columns[one] * columns[other])
+    return triangle.gather(1, places.view(1, -1).expand(len(triangle), -1)).unflatten(1, places.shape), moment
 
 
 def solve_ridge(gram: Tensor, moment: Tensor, penalty: Tensor | float, prior: Tensor | float = 0.0) -> Tensor:

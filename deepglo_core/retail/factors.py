@@ -34,6 +34,7 @@ from deepglo_core.retail.basis import (
     recency,
     within_experience,
 )
+from deepglo_core.retail.groups import GroupTable
 from deepglo_core.retail.series import PLAN_MARGIN, RetailSchema, Sales, Series
 from deepglo_core.settings import RetailConfig
 
@@ -104,6 +105,8 @@ class Factors(Abilities):
     training_basis: Tensor | None = None
     """(rank, history), and `training_forecasts` (history + 1, rank, horizon): T_X's, from the basis before each."""
     training_forecasts: Tensor | None = None
+    plan_effects: GroupTable | None = None
+    """Like those two, it is kept only for the hybrid's training."""
     rolled_to: pd.Timestamp | None = None
     view: BasisView | None = None
 
@@ -194,8 +197,9 @@ class Factors(Abilities):
         tensors = {"typical_loadings": self.typical_loadings, "plan_range": self.plan_range}
         if self.training_basis is not None and self.training_forecasts is not None:
             tensors |= {"training_basis": self.training_basis, "training_forecasts": self.training_forecasts}
+        stored = Stored(values, tensors)
         return (
-            Stored(values, tensors)
+            (stored.holding("plan_effects", self.plan_effects.stored()) if self.plan_effects else stored)
             .holding("reference", Stored({}, asdict(self.reference)))
             .holding("anchor", Stored({}, asdict(self.anchor)))
             .holding("tcn", Stored({}, self.tcn.state_dict()))
@@ -221,6 +225,7 @@ class Factors(Abilities):
             losses=values["losses"],
             training_basis=tensors.get("training_basis"),
             training_forecasts=tensors.get("training_forecasts"),
+            plan_effects=GroupTable.restore(stored.part("plan_effects")) if "plan_effects" in values else None,
         )
 
 

@@ -30,6 +30,16 @@ from deepglo_core.retail.series import PLAN_MARGIN, RetailSchema, Sales, Series,
 from deepglo_core.retail.window import Context, Window
 
 
+def read_groups(
+    history: History, schema: RetailSchema, profile: Profile, partition: int, days: int, back: int, ahead: int
+) -> tuple[Panel, list[tuple[slice, Panel, Sales]], GroupSums]:
+    """A partition, its blocks, and its groups' sums over the last `days` of the `back` that are read."""
+    panel = schema.read(history.read(partition, back, ahead))
+    blocks = [(block, part, Sales.of(part, schema)) for block, part in in_blocks(panel)]
+    sales = (sales for *_, sales in blocks)
+    return panel, blocks, GroupSums.of(panel.series, sales, profile.groupings, profile.unit, days)
+
+
 @dataclass(frozen=True)
 class SharedSums:
     groups: GroupSums
@@ -38,21 +48,15 @@ class SharedSums:
     @classmethod
     def of(cls, model: Hybrid, history: History, sampled: bool, partition: int) -> SharedSums:
         """If the model trained on a small sample, most partitions hold none of it, and need no plan nor older days."""
-        schema, profile, factors, lookback = model.schema, model.profile, model.factors, model.schema.config.lookback
-
-        def read(days: int, ahead: int) -> tuple[Panel, list[tuple[slice, Panel, Sales]], GroupSums]:
-            panel = schema.read(history.read(partition, max(days, lookback) + schema.warm_up, ahead))
-            blocks = [(block, part, Sales.of(part, schema)) for block, part in in_blocks(panel)]
-            sales = (sales for *_, sales in blocks)
-            return panel, blocks, GroupSums.of(panel.series, sales, profile.groupings, profile.unit, lookback)
-
+        schema, factors, lookback = model.schema, model.factors, model.schema.config.lookback
+        read = partial(read_groups, history, schema, model.profile, partition, lookback)
         # The first partition always gives sums, since the sample may have gone altogether.
         if not factors or (sampled and partition):
-            panel, _, groups = read(lookback, 0)
+            panel, _, groups = read(lookback + schema.warm_up, 0)
             if not factors or (factors.reference.places(panel) < 0).all():
                 return cls(groups, None)
         days = factors.days_to_roll(history)
-        panel, blocks, groups = read(days, factors.days_ahead)
+        panel, blocks, groups = read(max(days, lookback) + schema.warm_up, factors.days_ahead)
         places = factors.reference.places(panel)
         sums = [
             factors.reference.sums(part, sales, places[block], schema, days)

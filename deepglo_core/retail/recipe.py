@@ -15,10 +15,10 @@ from deepglo_core.parts.networks import seeded
 from deepglo_core.retail.examples import Sampler
 from deepglo_core.retail.factors import Factors, fit_factors
 from deepglo_core.retail.groups import EVERYONE, GroupSums, GroupTable, Profile
-from deepglo_core.retail.hybrid import Hybrid
+from deepglo_core.retail.hybrid import Hybrid, read_groups
 from deepglo_core.retail.patterns import fit_plan_effects, learn_patterns
 from deepglo_core.retail.residuals import calibrate_residuals
-from deepglo_core.retail.series import PLAN_MARGIN, RetailSchema, Sales, Series, in_blocks
+from deepglo_core.retail.series import PLAN_MARGIN, RetailSchema, Series
 from deepglo_core.retail.training import train_hybrid
 from deepglo_core.retail.window import Context
 from deepglo_core.settings import ModelSettings
@@ -36,21 +36,19 @@ def fit_retail(
     schema = RetailSchema.configured(panel, config)
     panel = schema.read(panel)
     series = Series.of(panel, schema)
-    effects = fit_plan_effects(panel.series, series)
+    factors = cast(Factors | None, None if name == "local" else factors)
+    if factors and (factors.name != "global" or (factors.trained_through, factors.horizon) != (panel.as_of, horizon)):
+        raise ModelError("The hybrid needs the retail recipe's TCN-MF, trained on the same days for the same horizon.")
+    effects = (factors and factors.plan_effects) or fit_plan_effects(panel.series, series)
     if (price := series.schema.price_column) is not None:
         elasticity = min(0.0, float(effects.values[EVERYONE][0, price]) / series.schema.price_unit)
         series = replace(series, schema=series.schema.model_copy(update={"elasticity": elasticity}))
-    if name == "local":
-        return _fit_hybrid(history, panel, series, effects, horizon, settings.seed, runtime, None)
-    if factors is None:
+    if name != "local" and factors is None:
         runtime.progress("TCN-MF", 0, 1)
-        factors = fit_factors(panel, series, series.schema, horizon, settings.seed)
+        factors = replace(fit_factors(panel, series, series.schema, horizon, settings.seed), plan_effects=effects)
         runtime.progress("TCN-MF", 1, 1)
-    if name == "global":
+    if name == "global" and factors:
         return factors
-    factors = cast(Factors, factors)
-    if factors.name != "global" or (factors.trained_through, factors.horizon) != (panel.as_of, horizon):
-        raise ModelError("The hybrid needs the retail recipe's TCN-MF, trained on the same days for the same horizon.")
     return _fit_hybrid(history, panel, series, effects, horizon, settings.seed, runtime, factors)
 
 
@@ -83,7 +81,7 @@ def _fit_hybrid(
         persistence, shared_errors = calibrate_residuals(
             sampler, ensemble, panel.series, budget=curves["training"][-1][0]
         )
-    factors = factors and replace(factors, training_basis=None, training_forecasts=None)
+    factors = factors and replace(factors, training_basis=None, training_forecasts=None, plan_effects=None)
     return Hybrid(
         schema, profile, horizon, history.as_of, factors, patterns, ensemble.cpu(), persistence, shared_errors, curves
     )
@@ -96,6 +94,4 @@ def restore_retail(name: str, stored: Stored) -> Forecaster:
 def _group_sums(
     history: History, schema: RetailSchema, profile: Profile, sample: pd.DataFrame, partition: int
 ) -> GroupSums:
-    panel = schema.read(history.read(partition, schema.history, 1))
-    blocks = (Sales.of(part, schema) for _, part in in_blocks(panel))
-    return GroupSums.of(panel.series, blocks, profile.groupings, profile.unit, schema.history).only_for(sample)
+    return read_groups(history, schema, profile, partition, schema.history, schema.history, 0)[2].only_for(sample)

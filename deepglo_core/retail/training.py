@@ -136,10 +136,14 @@ FEW_STEPS = 4
 CHECKS, PATIENCE, TOLERANCE, TAIL_ORIGINS, BIAS_ORIGINS = 8, 3, 0.01, 28, 64
 
 
+FEWEST_STEPS = 400
+"""For any but a tiny panel."""
+
+
 def step_budget(series: int, history: int) -> int:
     """A few thousand cells would be learnt by heart in the steps that a larger panel needs."""
     cells = series * history
-    return min(2000, max(400, cells // 1800), max(30, int(1.5 * cells**0.5)))
+    return min(2000, max(FEWEST_STEPS, cells // 1800), max(30, int(1.5 * cells**0.5)))
 
 
 def tail_days(history: int, horizon: int) -> int:

@@ -10,7 +10,6 @@ from deepglo.tasks.forecasts.manifest import RECENT_DAYS
 from deepglo.tasks.forecasts.orders import Ordering
 from deepglo.tasks.settings.forecasting import ForecastSettings
 from deepglo.tasks.steps import Step
-from deepglo.tasks.store import StoredHistory
 from deepglo_core.data.forecast import Forecast
 from deepglo_core.data.panel import Flags, History, Panel
 from deepglo_core.fallback import model_forecast
@@ -89,7 +88,7 @@ class Forecasting:
         known = np.isfinite(panel.demand)
         found = known.any(1)
         last = panel.dates.to_numpy().astype("datetime64[D]")[panel.history - 1 - known[:, ::-1].argmax(1)]
-        if not found.all() and panel.history < self.history.length and isinstance(self.history, StoredHistory):
+        if not found.all() and panel.history < self.history.length and hasattr(self.history, "last_observed"):
             return np.where(found, last, self.history.last_observed(partition))
         return np.where(found, last, np.datetime64("NaT", "D"))
 

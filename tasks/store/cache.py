@@ -130,19 +130,22 @@ def read_block(snapshot: Snapshot, block: Block, partition: int, columns: Sequen
 def lay_out(table: pa.Table, block: Block, cells: CellGrid, ids: pd.Index[int]) -> None:
     """Copy what `write_cells` wrote into the rows of `cells` that have the same ids."""
     rows = ids.get_indexer(pd.Index(table[SERIES].to_numpy()))
-    wanted, low, high = rows >= 0, max(block.start, cells.start), min(block.stop, cells.start + cells.shape[1])
+    wanted, low, high = rows >= 0, max(block.start, cells.start), min(block.stop, cells.stop)
     if not wanted.any():
         return
     chosen, names = slice(None) if wanted.all() else wanted, json.loads(table.schema.metadata[b"names"])
+    # NumPy moves a series' steps twice as fast if it takes them for one value.
+    run = f"V{4 * (high - low)}"
     for column in cells.values.keys() & table.column_names:
-        stored = np.frombuffer(
-            table[column].combine_chunks().buffers()[1], np.float32, len(rows) * (block.stop - block.start)
-        )
-        values = stored.reshape(len(rows), -1)[chosen, low - block.start : high - block.start]
+        stored = table[column].chunk(0) if table[column].num_chunks == 1 else table[column].combine_chunks()
+        values = np.frombuffer(stored.buffers()[1], np.float32, len(rows) * (block.stop - block.start))
+        values = values.reshape(len(rows), -1)[chosen, low - block.start : high - block.start]
         if names.get(column):
-            labelled, codes = np.isfinite(values), cells.encode(column, pd.Series(names[column], dtype="str"))
-            values = np.where(labelled, codes[np.where(labelled, values, 0).astype(np.intp)], values)
-        cells.values[column][rows[chosen], low - cells.start : high - cells.start] = values
+            values, labelled = values.copy(), np.isfinite(values)
+            values[labelled] = cells.places(column, names[column])[values[labelled].astype(np.intp)]
+        cells.values[column][:, low - cells.start : high - cells.start].view(run)[rows[chosen], 0] = values.view(run)[
+            :, 0
+        ]
 
 
 def blocks_between(snapshot: Snapshot, start: int, stop: int) -> list[Block]:

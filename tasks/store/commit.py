@@ -215,8 +215,25 @@ def as_table(rows: pd.DataFrame) -> pa.Table:
 
 
 def write_table(path: Path, rows: pa.Table, row_group: int | None = None) -> None:
+    size = row_group or max(len(rows), 1)
+    write_groups(path, [rows[first : first + size] for first in range(0, max(len(rows), 1), size)])
+
+
+def write_groups(path: Path, groups: Sequence[pa.Table], *, store_schema: bool = True) -> None:
+    """Each table is a row group, even an empty one."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    pq.write_table(rows.replace_schema_metadata(), path, row_group_size=row_group, **parquet_options(rows.schema))
+    schema = groups[0].schema.remove_metadata()
+    with pq.ParquetWriter(path, schema, store_schema=store_schema, **parquet_options(schema)) as writer:
+        for group in groups:
+            columns = [_own_labels(one) if pa.types.is_dictionary(one.type) else one for one in group.columns]
+            writer.write_table(pa.table(columns, schema=schema), row_group_size=max(len(group), 1))
+
+
+def _own_labels(column: pa.ChunkedArray) -> pa.Array:
+    """Parquet would repeat the whole dictionary in each row group."""
+    labels = column.combine_chunks()
+    used = labels.indices.dictionary_encode()
+    return pa.DictionaryArray.from_arrays(used.indices, labels.dictionary.take(used.dictionary)).cast(column.type)
 
 
 def parquet_options(schema: pa.Schema) -> dict[str, object]:

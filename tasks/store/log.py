@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from deepglo.tasks.store.commit import Snapshot, digest_of, naming_damage, parquet_options
+from deepglo.tasks.store.commit import Snapshot, digest_of, naming_damage, write_groups
 from deepglo.tasks.store.grid import BLOCK, DAY, SERIES, date_of, equal_runs, number_series, partition_of
 from deepglo.tasks.store.ledger import Version
 from deepglo_core.data.cells import DEMAND, GAP, Ints
@@ -84,6 +84,11 @@ def repeated(cells: Ints) -> Flags:
     """Which of some numbers, all at least 0, occur more than once."""
     if cells.max(initial=0) > 4 * len(cells):
         cells = pd.factorize(cells)[0]
+    given = np.zeros(cells.max(initial=0) + 1, bool)
+    given[cells] = True
+    # Most files have no repeats, which this shows in a fraction of the time that counting takes.
+    if np.count_nonzero(given) == len(cells):
+        return np.zeros(len(cells), bool)
     return np.asarray((np.bincount(cells) > 1)[cells])
 
 
@@ -203,7 +208,8 @@ def append(
         count = min(1 << (len(part) // (2 * _GROUP_ROWS)).bit_length(), _MOST_GROUPS)
         starts = np.searchsorted(places[run] % _MOST_GROUPS, np.arange(count + 1) * _MOST_GROUPS // count)
         name = f"{_block_name(day)}-{len(written[delivery].parts)}.parquet"
-        _write(version_folder(draft, delivery) / name, [part[start:stop] for start, stop in pairwise(starts)])
+        groups = [part[start:stop] for start, stop in pairwise(starts)]
+        write_groups(version_folder(draft, delivery) / name, groups, store_schema=False)
         written[delivery].parts.append(name)
     return series
 
@@ -226,22 +232,6 @@ def _as_written(table: pa.Table) -> pa.Table:
         return pa.array(np.where(np.isinf(values), np.nan, values), mask=np.isnan(values))
 
     return pa.table({name: column(name) for name in table.column_names})
-
-
-def _write(path: Path, groups: Sequence[pa.Table]) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    schema = groups[0].schema
-    with pq.ParquetWriter(path, schema, store_schema=False, **parquet_options(schema)) as writer:
-        for group in groups:
-            columns = [_own_labels(column) if column.type == TEXT else column for column in group.columns]
-            writer.write_table(pa.table(columns, schema=schema), row_group_size=max(len(group), 1))
-
-
-def _own_labels(column: pa.ChunkedArray) -> pa.Array:
-    """Parquet would repeat the whole dictionary in each row group."""
-    labels = column.combine_chunks()
-    used = labels.indices.dictionary_encode()
-    return pa.DictionaryArray.from_arrays(used.indices, labels.dictionary.take(used.dictionary))
 
 
 def _read_groups(path: Path, shard: int = 0, shards: int = 1) -> list[pa.Table]:
@@ -286,7 +276,9 @@ def keep_days(folder: Path, written: Written, days: Collection[int]) -> tuple[st
         if part[:10] not in kept:
             (folder / part).unlink()
         elif part[:10] in dropped:
-            _write(folder / part, [on_days(group, days) for group in _read_groups(folder / part)])
+            write_groups(
+                folder / part, [on_days(group, days) for group in _read_groups(folder / part)], store_schema=False
+            )
     return tuple(part for part in written.parts if part[:10] in kept)
 
 

@@ -64,6 +64,26 @@ def test_a_first_model_that_loses_goes_live_as_seasonal_naive(prefect_server, tm
     assert "This forecast is seasonal naive" in (shop.root / "forecasts/latest/report.html").read_text()
 
 
+@pytest.mark.parametrize(("trial_wins", "steps"), [(True, [20, None]), (False, [20, None, None])])
+def test_a_trial_that_loses_is_made_again_in_full(prefect_server, tmp_path, monkeypatch, trial_wins, steps):
+    shop, real, asked = Shop(tmp_path), training.fit_forecaster, []
+    shop.sales["units"] += 60 * (shop.sales.date.dt.day_of_week == 0)
+    shop.settings["model"] = {}
+
+    def fit(name, history, horizon, settings, *rest):
+        if name == "seasonal_naive":
+            return real(name, history, horizon, settings, *rest)
+        asked.append(settings.steps)
+        return SeasonalNaive(horizon, 1 if settings.steps and not trial_wins else 7)
+
+    monkeypatch.setattr(training, "fit_forecaster", fit)
+    monkeypatch.setattr(training, "fit_factors", lambda history, horizon, *_: SeasonalNaive(horizon, 1))
+    monkeypatch.setattr(training, "FEWEST_STEPS", 20)
+    done = train(str(shop.open()))
+    assert (asked, done.gate.outcome, "a trial" in done.gate.reason) == (steps, "passed", trial_wins)
+    assert (done.chosen.settings.steps, done.rejected) == (None, None)
+
+
 def test_ten_days_of_history_are_forecast_without_a_gate(prefect_server, tmp_path):
     shop = Shop(tmp_path)
     shop.sales = shop.rows(-9, 0)

@@ -3,7 +3,6 @@ from contextlib import nullcontext
 import pytest
 
 from deepglo.tasks import training
-from deepglo.tasks.forecasts.partition import Forecasting
 from deepglo.tasks.settings.forecasting import ForecastSettings
 from deepglo_core.baselines import SeasonalNaive
 from deepglo_core.errors import ModelError
@@ -13,10 +12,10 @@ from tests.publishing import Spoilt, history_of, march, poisson_sales, project_i
 
 def test_a_sample_of_a_large_panel_gives_the_totals_of_the_whole(monkeypatch):
     history = history_of(poisson_sales([f"sku {number}" for number in range(120)]), march(10), partitions=6)
-    job = Forecasting(SeasonalNaive(7, 7), history, ForecastSettings(horizon=7), "new")
-    whole = training.sample_summary(job, Runtime())
+    job = SeasonalNaive(7, 7), history, ForecastSettings(horizon=7), Runtime()
+    whole = training.sample_summary(*job)
     monkeypatch.setattr(training, "SERIES_CHECKED", 40)
-    sample = training.sample_summary(job, Runtime())
+    sample = training.sample_summary(*job)
     assert sample.series < whole.series / 2
     assert sample.daily_totals == pytest.approx(whole.daily_totals, rel=0.1)
     assert sample.recent_sales == pytest.approx(whole.recent_sales, rel=0.1)
