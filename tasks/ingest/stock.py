@@ -1,5 +1,6 @@
 """Committing the stock counts and open orders. No fault in them refuses a night: it costs only some orders."""
 
+import re
 from collections.abc import Iterator
 
 import pandas as pd
@@ -7,7 +8,7 @@ import pandas as pd
 from deepglo.tasks.project import Project
 from deepglo.tasks.settings.secrets import redact
 from deepglo.tasks.settings.sources import SourceSettings
-from deepglo.tasks.sources import list_deliveries
+from deepglo.tasks.sources import Delivery, list_deliveries
 from deepglo.tasks.sources.rows import ROW
 from deepglo.tasks.sources.tables import read_amounts
 from deepglo.tasks.store.commit import OPEN_ORDERS_TABLE, STOCK_TABLE, Snapshot
@@ -19,6 +20,8 @@ from deepglo_core.ordering.stock import ARRIVES, DATE, ON_HAND, QUANTITY, RECEIV
 
 MOST_COUNTS = 4_000_000
 """Beyond so many, older files are left unread and each series keeps only its last two counts."""
+_ORDER, _FILE = "order", "__file"
+_DATE_IN_NAME = re.compile(r"(?<!\d)20\d\d([-_./]?)(0[1-9]|1[0-2])\1[0-3]\d([T_ -]?\d\d([-_.:]?\d\d){1,2})?(?!\d)")
 
 
 def take_in_stock(project: Project, draft: Snapshot, series: pd.DataFrame) -> tuple[Snapshot, list[Problem]]:
@@ -57,16 +60,10 @@ def _newest(tables: list[pd.DataFrame], dated: str) -> pd.DataFrame:
     return rows.sort_values([SERIES, dated], ignore_index=True)
 
 
-def _not_replaced(newest_first: list[pd.DataFrame]) -> list[pd.DataFrame]:
-    """Without the lists that were exported again, in which a moved or cancelled order would live on."""
-    repeated = pd.concat(newest_first, keys=range(len(newest_first))).duplicated([SERIES, ARRIVES])
-
-    def is_replaced(place: int, orders: pd.DataFrame) -> bool:
-        again = repeated.loc[place].to_numpy()
-        # What was due before the first repeated order may have arrived since.
-        return bool(again.any() and 2 * again.sum() >= (orders[ARRIVES] >= orders[ARRIVES][again].min()).sum())
-
-    return [orders for place, orders in enumerate(newest_first) if orders.empty or not is_replaced(place, orders)]
+def _current_lists(deliveries: list[Delivery]) -> list[Delivery]:
+    """Files whose paths differ only in a date are versions of one list, and the last date stands."""
+    by_name = sorted(deliveries, key=lambda delivery: delivery.name)
+    return list({_DATE_IN_NAME.sub("*", delivery.name): delivery for delivery in by_name}.values())
 
 
 class _Reader:
@@ -97,19 +94,39 @@ class _Reader:
     def _read(self, name: str, source: SourceSettings, dated: tuple[str, ...], amount: str) -> pd.DataFrame:
         if not (deliveries := list_deliveries(source, self._root)):
             raise DataError(f"There is no file at {redact(source.source)}. Restore it, or correct [{name}] source.")
-        files = [self.nothing(dated[0], amount)]
-        for delivery in reversed(deliveries):
+        files, is_stock = [self.nothing(dated[0], amount)], name == STOCK_TABLE
+        for delivery in reversed(deliveries if is_stock else _current_lists(deliveries)):
             runs = [files[0]]
-            for rows in read_amounts(delivery, source, self._keys, dated, amount):
+            for rows in read_amounts(delivery, source, self._keys, dated, amount, labels=[] if is_stock else [_ORDER]):
                 table = in_series_order(rows.table, self._keys)
                 self._problems += self._faults(name, delivery.name, table, rows.unreadable, amount)
-                runs.append(table[files[0].columns])
-                if name == STOCK_TABLE and sum(map(len, runs)) > MOST_COUNTS:
+                runs.append(table[files[0].columns] if is_stock else table.assign(**{_FILE: delivery.name}))
+                if is_stock and sum(map(len, runs)) > MOST_COUNTS:
                     runs = [_last_two(pd.concat(runs))]
-            files.append(_added_up(pd.concat(runs, ignore_index=True), dated[0], amount))
-            if name == STOCK_TABLE and sum(map(len, files)) > MOST_COUNTS:
+            files += [_added_up(pd.concat(runs, ignore_index=True), DATE, amount)] if is_stock else runs[1:]
+            if is_stock and sum(map(len, files)) > MOST_COUNTS:
                 return _last_two(_newest(files, DATE))
-        return _newest(files if name == STOCK_TABLE else _not_replaced(files), dated[0])
+        if not is_stock and len(files) > 1:
+            orders = self._unless_repeated(pd.concat(files[1:], ignore_index=True))
+            files[1:] = [_added_up(orders[files[0].columns], ARRIVES, amount)]
+        return _newest(files, dated[0])
+
+    def _unless_repeated(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """A series in two lists may have two orders, or one that has moved. Only their numbers can tell."""
+        of_series, of_order = (rows.groupby(by)[_FILE].transform("nunique") for by in ([SERIES], [SERIES, _ORDER]))
+        repeated = of_order.where(rows[_ORDER] != "", of_series) > 1
+        if repeated.any():
+            same = rows[rows[SERIES] == rows[SERIES][repeated].iloc[0]].drop_duplicates(_FILE)
+            found = f"{' and '.join(same[_FILE][:2])} both list {self._ids(same)}, and it may be the same order"
+            fix = (
+                "Such a series gets no order. If one file replaces the other, delete the old one, or name "
+                "them alike but for a date such as 2025-03-31. If they add up, put order numbers in a column `order`."
+            )
+            self._problems.append(Problem(check=OPEN_ORDERS_TABLE, level="quarantine", found=found, fix=fix))
+        return rows.assign(**{QUANTITY: rows[QUANTITY].mask(repeated)})
+
+    def _ids(self, rows: pd.DataFrame) -> str:
+        return ", ".join(f'{key} "{rows[key].iloc[0]}"' for key in self._keys)
 
     def _faults(
         self, name: str, file: str, table: pd.DataFrame, unreadable: pd.DataFrame, amount: str
@@ -122,19 +139,12 @@ class _Reader:
             yield Problem(check=name, level="quarantine", found=found, fix=fix, value=value, **place)
         if len(negative := table[table[amount] < 0].sort_values(ROW)):
             place = {"file": file, "column": amount, "row": int(negative[ROW].iloc[0]), "count": len(negative)}
-            yield Problem(
-                check=name,
-                level="quarantine",
-                found=f"{negative[amount].iloc[0]:g} is negative",
-                fix="Its series gets no order while it stands.",
-                **place,
-            )
+            found, fix = f"{negative[amount].iloc[0]:g} is negative", "Its series gets no order while it stands."
+            yield Problem(check=name, level="quarantine", found=found, fix=fix, **place)
         if len(strangers := table[~table[SERIES].isin(self._known)].sort_values(ROW)):
-            ids = ", ".join(f'{key} "{strangers[key].iloc[0]}"' for key in self._keys)
             place = {"file": file, "row": int(strangers[ROW].iloc[0]), "count": len(strangers)}
-            yield Problem(
-                check=name, level="note", found=f"no series has {ids}", fix="Write ids as the sales do.", **place
-            )
+            found, fix = f"no series has {self._ids(strangers)}", "Write ids as the sales do."
+            yield Problem(check=name, level="note", found=found, fix=fix, **place)
 
 
 def _added_up(rows: pd.DataFrame, dated: str, amount: str) -> pd.DataFrame:

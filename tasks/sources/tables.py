@@ -105,23 +105,26 @@ def read_amounts(
     dated: Sequence[str],
     amount: str,
     optional_dates: Sequence[str] = (),
+    labels: Sequence[str] = (),
 ) -> Iterator[Rows]:
     """ROW, the keys, the dates and the amount, which are missing where they are unreadable.
 
     The date may have any of the names in `dated`, and takes the first. A row with a blank amount says nothing.
+    `labels` are optional columns of text.
     """
-    wanted = WantedColumns(delivery.name, (*keys, amount), optional_dates, dated)
+    wanted = WantedColumns(delivery.name, (*keys, amount), (*optional_dates, *labels), dated)
     for cells in read_cells(delivery, source, wanted):
-        reader = RowReader(cells, source, labels={*keys, *dated, *optional_dates})
+        reader = RowReader(cells, source, labels={*keys, *dated, *optional_dates, *labels})
         numbers, unreadable = reader.numbers(amount)
-        table = pd.DataFrame({ROW: cells.rows, **{key: read_text(cells.columns[key]) for key in keys}, amount: numbers})
+        text = {name: read_text(cells.columns[name]) if name in cells.columns else "" for name in (*keys, *labels)}
+        table = pd.DataFrame({ROW: cells.rows, **text, amount: numbers})
         silent = np.isnan(numbers) & ~unreadable & ~reader.ragged
         silent |= (table[list(keys)] == "").any(axis=1).to_numpy()
         column = next(name for name in dated if name in cells.columns)
         table[dated[0]] = _dates(reader, column, blank_is_fault=True)
         for name in optional_dates:
             table[name] = _dates(reader, name, blank_is_fault=False) if name in cells.columns else pd.NaT
-        yield reader.finish(table[~silent].astype(dict.fromkeys(keys, "str")), silent)
+        yield reader.finish(table[~silent].astype(dict.fromkeys(text, "str")), silent)
 
 
 def _dates(reader: RowReader, name: str, *, blank_is_fault: bool) -> np.ndarray:

@@ -79,13 +79,37 @@ def test_an_old_count_is_rolled_forward_by_an_order_that_has_since_left_the_list
     assert dry_run(chain.project, in_turn, TODAY).open_orders == 1
 
 
-def test_in_a_folder_a_later_list_replaces_one_that_it_repeats_and_other_lists_add_up(tmp_path):
+@pytest.fixture
+def lists(tmp_path):
     chain = Chain(tmp_path, SECTIONS | {"open_orders": {"source": "open"}})
-    chain.write("all.csv", sales(range(21), "A").assign(units=10)).write("a.csv", counts(w=5, x=5, y=5, z=5), "stock")
-    chain.write("1.csv", f"{NO_ORDERS}A,w,{day(22)},100\nA,x,{day(23)},100\n", "open")
-    chain.write("2.csv", f"{NO_ORDERS}A,w,{day(26)},7\n", "open")
-    chain.write("3.csv", f"{NO_ORDERS}A,w,{day(22)},100\nA,x,{day(24)},100\n", "open")
-    assert orders(chain)["on_order"].tolist() == [107, 100, 0, 0]
+    chain.write("all.csv", sales(range(21), "A").assign(units=10))
+    return chain.write("a.csv", counts(w=5, x=5, y=5, z=5), "stock")
+
+
+@pytest.mark.parametrize("name", ["open_2024-01-{}.csv", "202401{}_0200 open.csv", "2024/01/{}/open.csv"])
+def test_the_last_version_of_a_list_stands_whatever_it_repeats_and_other_lists_add_up(lists, name):
+    lists.write(name.format(21), f"{NO_ORDERS}A,w,{day(24)},100\n", "open")
+    lists.write(name.format(20), f"{NO_ORDERS}A,w,{day(22)},100\nA,x,{day(23)},100\n", "open")
+    lists.write("acme.csv", f"{NO_ORDERS}A,y,{day(26)},7\n", "open")
+    assert orders(lists)["on_order"].tolist() == [100, 0, 7, 0]
+    assert orders(lists.write(name.format(22), NO_ORDERS, "open"))["on_order"].tolist() == [0, 0, 7, 0]
+
+
+@pytest.mark.parametrize(
+    ("numbers", "arrives", "on_order"),
+    [((1, 2), 24, 200), ((1, 2), 22, 200), ((1, 1), 24, None), ((1, ""), 24, None), (None, 24, None)],
+)
+def test_a_series_in_two_lists_gets_no_order_unless_their_numbers_differ(lists, numbers, arrives, on_order):
+    for place, (name, skus, due) in enumerate([("a.csv", "wx", 22), ("b.csv", "w", arrives)]):
+        table = pd.DataFrame({"store": "A", "sku": list(skus), "arrives": day(due), "quantity": 100})
+        lists.write(name, table.assign(Order=numbers[place]) if numbers else table, "open")
+    table = orders(lists)
+    assert table["quantity"].isna().tolist() == [on_order is None, False, False, False]
+    if on_order:
+        assert table["on_order"].tolist() == [on_order, 100, 0, 0]
+    else:
+        message = problem(lists.report, "open_orders").message
+        assert all(words in message for words in ("open/a.csv", "open/b.csv", 'sku "w"', "`order`"))
 
 
 def test_without_the_open_orders_nothing_is_ordered_until_they_have_once_been_read(chain):
