@@ -29,9 +29,14 @@ def init(
     ] = None,
     count_rows: Annotated[bool, typer.Option("--count-rows", help="Each row is one unit sold.")] = False,
     one_series: Annotated[bool, typer.Option("--one-series", help="Forecast the total of all rows.")] = False,
+    exclude: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN=VALUE", help="Lines that are no sales. Repeat for each value.")
+    ] = None,
+    keep: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Its unknown types are all sales.")] = None,
     date_order: Annotated[str | None, typer.Option(metavar="ORDER", help="Such as day-first or month-first.")] = None,
     decimal: Annotated[str | None, typer.Option(metavar="MARK", help="The decimal mark: . or ,")] = None,
     timezone: Annotated[str | None, typer.Option(metavar="ZONE", help="The business's, such as Europe/Berlin.")] = None,
+    encoding: Annotated[str | None, typer.Option(metavar="NAME", help="If not UTF-8, such as cp1252.")] = None,
     sheet: Annotated[str | None, typer.Option(metavar="NAME", help="The workbook's sheet to read.")] = None,
     overlap: Annotated[str | None, typer.Option(metavar="RULE", help="For a day in two files: latest or sum.")] = None,
     query: Annotated[str | None, typer.Option(metavar="SQL", help="What to select, if SOURCE is a database.")] = None,
@@ -49,7 +54,8 @@ def init(
     if target.exists() and not force:
         raise SettingsError(f"{target} exists already. Edit it, or pass --force to replace it.")
     given = {"date_order": date_order, "decimal": decimal, "timezone": timezone, "sheet": sheet, "overlap": overlap}
-    hints = Hints(key or (), date, demand or (), count_rows, one_series, {k: v for k, v in given.items() if v})
+    settings = {name: value for name, value in (given | {"encoding": encoding}).items() if value}
+    hints = Hints(key or (), date, demand or (), count_rows, one_series, settings, exclude or (), keep or ())
     can_ask = sys.stdin.isatty() and sys.stdout.isatty()
     while True:
         try:

@@ -17,7 +17,7 @@ from deepglo.tasks.ingest.arrivals import Arrival
 from deepglo.tasks.settings.sources import SalesSettings
 from deepglo.tasks.sources import Delivery, Kind, Rows, read_sales
 from deepglo.tasks.sources.rows import DATE, DEMAND, MINUTE, ROW
-from deepglo.tasks.sources.sales import query_totals
+from deepglo.tasks.sources.sales import wanted_columns
 from deepglo.tasks.store import log
 from deepglo.tasks.store.commit import Snapshot, digest_of
 from deepglo.tasks.store.grid import DAY, SERIES, Span, date_of, day_of, days_of, equal_runs, spans_of
@@ -213,9 +213,9 @@ TOTALS_FILE = "totals.json"
 
 
 class QueryTotals(Record, frozen=True):
-    """The database's own count and sum for each day, from just before a version of the query was read."""
+    """The database's own count, sum and any checksum for each day, from just before a version of the query was read."""
 
-    days: dict[date, tuple[int, float]]
+    days: dict[date, tuple[int | float, ...]]
 
 
 def first_day_to_read(draft: Snapshot, ledger: Ledger, sales: SalesSettings, totals: QueryTotals | None) -> date | None:
@@ -232,14 +232,16 @@ def first_day_to_read(draft: Snapshot, ledger: Ledger, sales: SalesSettings, tot
     differs = [
         day for day in {*before.days, *totals.days} if day >= oldest and before.days.get(day) != totals.days.get(day)
     ]
-    is_purged = oldest > min(before.days, default=oldest) and totals.days[oldest] < before.days.get(oldest, (0, 0))
+    is_purged = oldest > min(before.days, default=oldest) and totals.days[oldest][:2] < before.days.get(oldest, ())[:2]
     changed = [day - timedelta(1) for day in differs if day > oldest or not is_purged]
     return min([date_of(last.last_sale) - timedelta(sales.reread_days), *changed])
 
 
 def totals_of(delivery: Delivery, sales: SalesSettings) -> QueryTotals | None:
-    days = query_totals(delivery, sales)
-    return None if days is None else QueryTotals(days=days)
+    from deepglo.tasks.sources.formats import database
+
+    days = None if sales.dates_as_columns else database.totals(delivery, sales, wanted_columns(delivery, sales))
+    return QueryTotals(days=days) if days else None
 
 
 def enter(

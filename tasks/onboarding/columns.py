@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from deepglo.tasks.onboarding import names
 from deepglo.tasks.settings.sources import DateOrder
-from deepglo.tasks.sources.cells import BLANKS, NumberStyle, is_text, read_numbers, read_text
+from deepglo.tasks.sources.cells import BLANKS, NumberStyle, read_numbers, read_text
 from deepglo.tasks.sources.dates import DateStyle, Moments, read_stamps
 from deepglo.tasks.sources.rows import Mask
 from deepglo.tasks.sources.sales import first_lines
@@ -37,10 +37,6 @@ Hashes = NDArray[np.uint64]
 
 def is_number(text: str) -> bool:
     return any(NumberStyle(mark).parse(text) is not None for mark in ".,")
-
-
-def is_flag(text: str) -> bool:
-    return NumberStyle(flags=True).parse(text) in (0, 1)
 
 
 @lru_cache(maxsize=10_000)
@@ -121,10 +117,6 @@ class Column:
         readings = (read_numbers(self.cells[:_ROWS_PRICED], NumberStyle(mark)) for mark in ".,")
         return min(readings, key=lambda reading: reading[1].sum())[0]
 
-    @property
-    def is_spelled_out(self) -> bool:
-        return is_text(self.cells)
-
     @cached_property
     def holds_numbers(self) -> bool:
         return self.share(is_number) >= MOSTLY
@@ -135,7 +127,7 @@ class Column:
 
     @cached_property
     def holds_flags(self) -> bool:
-        return self.share(is_flag) >= 0.99
+        return self.share(lambda text: NumberStyle(flags=True).parse(text) in (0, 1)) >= 0.99
 
     @cached_property
     def holds_dates(self) -> bool:
@@ -179,8 +171,7 @@ class Lines:
         order, first_line_only = _find_orders(list(others.values()), date)
         orders = None
         if order:
-            starts = first_lines(order.text)
-            orders = np.maximum.accumulate(np.where(starts, np.arange(len(starts)), 0))
+            _, orders = first_lines(order.text)
             days = days[orders] if date.name in first_line_only else days
             others |= {name: Column(name, others[name].cells.take(orders)) for name in first_line_only - {date.name}}
         order_name = order.name if order else None
@@ -284,16 +275,15 @@ def _find_orders(columns: list[Column], date: Column) -> tuple[Column | None, fr
         is_label = not column.holds_numbers or column.holds_whole_numbers
         if column is not date and (column.holds_dates or column.holds_times or not is_label):
             continue
-        starts = first_lines(column.text)
+        starts, first = first_lines(column.text)
         later = ~starts & (np.cumsum(starts) > 0)
         if starts.sum() < 2 or later.mean() < 0.03:
             continue
-        days, first = date.days, np.maximum.accumulate(np.where(starts, np.arange(len(starts)), 0))
         is_named = names.RECEIPT(column.name) and names.ID(column.name)
         if column is date:
             fits = np.mean(~date.filled) > 0.2 and date.filled[later].mean() < 1 - NEARLY_ALL
         else:
-            within_a_day = np.mean(((days == days[first]) | ~date.filled)[later]) >= NEARLY_ALL
+            within_a_day = np.mean(((date.days == date.days[first]) | ~date.filled)[later]) >= NEARLY_ALL
             fits = within_a_day and (is_named or len(column.values) > 0.8 * starts.sum())
         if fits:
             longer = np.unique(first[later])

@@ -1,6 +1,7 @@
 """The settings beside the layout: lines to leave out, how dates and numbers are written, weeks and covariates."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,15 +9,15 @@ import pandas as pd
 import pyarrow as pa
 
 from deepglo.tasks.onboarding import names
-from deepglo.tasks.onboarding.columns import DATE_STYLES, ENOUGH_ROWS, Column, Lines
+from deepglo.tasks.onboarding.columns import DATE_STYLES, ENOUGH_ROWS, Column, Lines, agreement
 from deepglo.tasks.settings.sources import SalesSettings
-from deepglo.tasks.sources.cells import BLANKS, Marks, NumberStyle, ambiguous_spelling, find_marks
+from deepglo.tasks.sources.cells import Marks, NumberStyle, ambiguous_spelling, find_marks, is_text
 from deepglo.tasks.sources.dates import DateStyle, read_stamps
 from deepglo.tasks.sources.rows import DATE, DEMAND, Kind, Mask
 from deepglo.tasks.sources.sales import DistinctValues, matching
 
 _STATUSES = 30
-_NEGATIVE = ["-*", "−*", "(*", "*-"]
+NEGATIVE = ["-*", "−*", "(*", "*-"]
 
 _NAMES = {"start": r"start|begin|commenc|\bw/?c\b", "end": r"(?<![a-z])end|ende\b|weekend(ing|date)|\bw/?e\b"}
 
@@ -32,47 +33,61 @@ class Question:
     """Whether more than one may be chosen."""
 
 
-def find_exclusions(lines: Lines, quantity: str | None, notes: list[str]) -> tuple[dict[str, list[str]], Mask]:
+def find_exclusions(
+    lines: Lines, quantity: str | None, given: Mapping[str, list[str]]
+) -> tuple[dict[str, list[str]], Mask]:
     """The setting `exclude` for voided, cancelled and test lines, and the lines that it keeps."""
     exclude: dict[str, list[str]] = {}
     kept = np.ones(len(lines.days), dtype=bool)
-    is_return = matching(lines.columns[quantity].text, _NEGATIVE) if quantity else ~kept
+    is_return = matching(lines.columns[quantity].text, NEGATIVE) if quantity else ~kept
+    has_parts = any(map(_links_parts, lines.columns.values()))
     for name, column in lines.columns.items():
         values = [] if name == quantity else _no_sales(column)
         if quantity and _is_type(column) and (heading := _order_totals(column, lines.columns[quantity], lines)):
             values.append(heading)
-        for value in values:
-            rows = matching(column.text, [value])
-            # A line that takes a sale back by a negative quantity is netted against it.
-            if 2 * np.sum(rows & is_return) > rows.sum():
-                continue
-            if rows.mean() > 0.5:
-                notes.append(f'Most lines have "{value}" under `{name}`. If they are no sales, add that to `exclude`.')
-            else:
-                exclude[name], kept = [*exclude.get(name, []), value], kept & ~rows
+        rows = {value: matching(column.text, [value]) for value in values}
+        # A line that takes a sale back by a negative quantity is netted against it. What most lines are is asked.
+        values = [value for value, own in rows.items() if 2 * np.sum(own & is_return) <= own.sum() <= len(own) / 2]
+        if values := list(dict.fromkeys([*values, *_parents(column) * has_parts, *given.get(name, ())])):
+            exclude[name], kept = values, kept & ~matching(column.text, values)
     for column in lines.columns.values() if quantity else ():
         # Some systems give a refund's sign to its amount alone.
         if names.TURNOVER(column.name) and not names.is_not_demand(column.name) and column.holds_numbers:
-            negative = matching(column.text, _NEGATIVE) & kept
+            negative = matching(column.text, NEGATIVE) & kept
             # A discount is negative too, but never positive.
             is_the_lines_value = np.mean(column.first_numbers > 0) > 0.5 and not lines.is_of_the_order(column)
             if negative.sum() >= 3 and is_the_lines_value and not (negative & is_return).any():
-                signs = [sign for sign in _NEGATIVE if matching(column.text, [sign]).any()]
+                signs = [sign for sign in NEGATIVE if matching(column.text, [sign]).any()]
                 exclude[column.name], kept = [*exclude.get(column.name, []), *signs], kept & ~negative
-    notes += filter(None, (_unknown_types(column, kept & ~is_return) for column in lines.columns.values()))
     return exclude, kept
 
 
-def _unknown_types(column: Column, counted: Mask) -> str | None:
-    if not _is_type(column):
-        return None
-    values = sorted(map(str, column.text[counted & column.filled].unique()))
-    may_be_no_sale = names.BOOKING_TYPE(column.name) or any(map(names.SALE.exactly, values))
-    doubts = [v for v in values if names.PARENT_LINE.exactly(v) or (may_be_no_sale and not names.SALE.exactly(v))]
-    if len(values) < 2 or not doubts:
-        return None
-    listed = " or ".join(f'"{shown(value)}"' for value in doubts)
-    return f"Lines with {listed} under `{column.name}` count as sales. If they are none, add that to `exclude`."
+def doubtful_lines(column: Column, sold: Lines, keys: list[str], *, has_parents: bool) -> tuple[str, list[str]]:
+    """Why some of the lines that count may be no sales, and the values that they have in this column."""
+    name, values = column.name, [str(value) for value in column.values.index[: _STATUSES + 1]]
+    if _links_parts(column) and not has_parents:
+        return "parts that repeat the units of their parent's line", ["*"]
+    if _parents(column):
+        return "parents whose parts have lines of their own", _parents(column)
+    if most := [value for value in _no_sales(column) if matching(column.text, [value]).mean() > 0.5]:
+        return "no sales, although they are most of the lines", most
+    unknown = [value for value in values if not names.SALE.exactly(value) and not names.WAY_OF_SELLING.exactly(value)]
+    are_codes = names.BARE_TYPE.exactly(name) and all(re.fullmatch(r"[A-Z\d]{1,4}|\w\w?", value) for value in values)
+    if _is_type(column) and (are_codes or names.BOOKING_TYPE(name) or any(map(names.SALE.exactly, values))):
+        series = sold.by_day(sold.columns[key] for key in keys if key != name and key in sold.columns) - sold.days
+        # A type that never changes within a series describes the product or the store.
+        if len(column.text.categories) > 1 and agreement(series, column.hashes) != 1:
+            return "returns, credit notes or other lines that are no sales", sorted(unknown)
+    return "", []
+
+
+def _links_parts(column: Column) -> bool:
+    return names.PARENT_LINK.exactly(column.name) and 0 < matching(column.text, ["*"]).mean() < 1
+
+
+def _parents(column: Column) -> list[str]:
+    has_parts = _is_type(column) and any(map(names.PART_LINE.exactly, column.values.index))
+    return sorted(filter(names.PARENT_LINE.exactly, column.values.index)) if has_parts else []
 
 
 def shown(text: str) -> str:
@@ -82,7 +97,7 @@ def shown(text: str) -> str:
 
 def _is_type(column: Column) -> bool:
     is_named = (names.STATUS(column.name) or names.BOOKING_TYPE(column.name)) and not names.ITEM.exactly(column.name)
-    return is_named and 1 < len(column.values) <= _STATUSES
+    return is_named and len(column.values) <= _STATUSES
 
 
 def _order_totals(types: Column, quantity: Column, lines: Lines) -> str | None:
@@ -110,11 +125,11 @@ def _no_sales(column: Column) -> list[str]:
             return [value for value in values if NumberStyle(flags=True).parse(value) == 1] or ["true", "yes", "y", "1"]
         if not values:
             return ["*"] * (names.DATE(name) or names.words(name)[-1] in ("at", "on", "reason"))
-        blanks = [value for value in values if value.casefold() in BLANKS or value.startswith("0000")]
-        if not blanks and column.filled.mean() < 0.5:
+        dated = [value for value in values if not value.startswith("0000")]
+        if dated == values and matching(column.text, ["*"]).mean() < 0.5:
             return ["*"]
-        if blanks and len(values) <= _STATUSES:
-            return [value for value in values if value not in blanks]
+        if dated != values and len(values) <= _STATUSES:
+            return dated
     if column.holds_numbers or column.holds_dates:
         return []
     found = []
@@ -130,7 +145,7 @@ def _no_sales(column: Column) -> list[str]:
 
 
 def date_spelling(dates: Column) -> dict[str, object]:
-    if not dates.is_spelled_out:
+    if not is_text(dates.cells):
         return {}
     values = pa.array(dates.values.index, pa.string())
     if not np.isnat(read_stamps(values, DateStyle()).written).any():
@@ -188,24 +203,16 @@ def _decimal_mark(marks: Marks, others: list[pa.Array]) -> str | Question | None
     return None
 
 
-@dataclass(frozen=True)
-class Weeks:
-    label: str
-    """As `week_label` takes it."""
-    first_weekday: int
-    """Monday is 0."""
-
-
-def find_weeks(days_with_sales: "pd.Series[pd.Timestamp]", date_column: str) -> Weeks | None:
-    """None unless all fall on one weekday, mostly a week apart. The column's name may say which end that is."""
+def find_weeks(days_with_sales: "pd.Series[pd.Timestamp]", date_column: str) -> tuple[str, int] | tuple[None, None]:
+    """`week_label` and a week's first weekday, if all fall on one weekday, mostly a week apart."""
     days = pd.DatetimeIndex(days_with_sales.dropna().unique()).sort_values()
     gaps = np.diff(days.to_numpy("datetime64[D]")).astype(int)
     if len(gaps) < 3 or (gaps % 7).any() or np.median(gaps) >= 28:
-        return None
+        return None, None
     weekday = days[0].day_of_week
     named = (label for label, words in _NAMES.items() if re.search(words, date_column.lower()))
     label = next(named, "start" if weekday == 0 else "end")
-    return Weeks(label, (weekday + (label == "end")) % 7)
+    return label, (weekday + (label == "end")) % 7
 
 
 def find_kinds(columns: list[Column]) -> dict[str, Kind]:

@@ -21,14 +21,17 @@ from deepglo.tasks.onboarding.columns import (
     pairs,
     repeats,
 )
-from deepglo.tasks.onboarding.details import Question, find_exclusions
+from deepglo.tasks.onboarding.details import NEGATIVE, Question, doubtful_lines, find_exclusions, shown
 from deepglo.tasks.onboarding.sample import Sample
 from deepglo.tasks.settings.section import nearest
 from deepglo.tasks.sources.header import fold
+from deepglo.tasks.sources.sales import matching
 from deepglo_core.errors import DataError
 
 PRODUCT_KEY = "product"
 COUNT_ROWS, ONE_SERIES = "none: each row is one unit sold", "none: forecast the total as one series"
+ALL_SALES = "none: all are sales"
+_DIGIT = re.compile(r"\d")
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,9 @@ class Hints:
     count_rows: bool = False
     one_series: bool = False
     settings: Mapping[str, str] = field(default_factory=dict)
+    exclude: Sequence[str] = ()
+    """Each is COLUMN=VALUE."""
+    keep: Sequence[str] = ()
 
     @property
     def named(self) -> list[str]:
@@ -53,6 +59,9 @@ class Hints:
             return replace(self, count_rows=True) if COUNT_ROWS in chosen else replace(self, demand=chosen)
         if name == "date":
             return replace(self, date=chosen[0])
+        if (column := name.removeprefix("exclude.")) != name:
+            left_out = [f"{column}={value}" for value in chosen if value != ALL_SALES]
+            return replace(self, exclude=[*self.exclude, *left_out], keep=[*self.keep, column])
         return replace(self, settings={**self.settings, name: chosen[0]})
 
 
@@ -79,7 +88,7 @@ class Layout:
         if (hints.demand and hints.count_rows) or (hints.one_series and (hints.keys or hints.count_rows)):
             raise SettingsError("Pass --demand or --count-rows, and --key or --one-series, which needs a demand.")
         if sample.date_headers:
-            if hints.date or hints.demand or hints.count_rows or hints.one_series:
+            if hints.date or hints.demand or hints.count_rows or hints.one_series or hints.exclude:
                 raise SettingsError(f"{sample.delivery.name} has dates as columns, so of those only --key applies.")
             lines = Lines(sample.columns, np.zeros(len(sample.files), np.uint64))
             keys = self._named(hints.keys) or self._keys(lines, None)
@@ -88,17 +97,24 @@ class Layout:
         date = sample.columns[self._named([hints.date])[0]] if hints.date else self._date()
         # With products as columns, a key that is no column names the key that the products go under.
         new_keys = [key for key in hints.keys if len(hints.demand) > 1 and not self._matches(key)][:1]
-        keys, demand = self._named(key for key in hints.keys if key not in new_keys), self._named(hints.demand)
+        keys = own_keys = self._named(key for key in hints.keys if key not in new_keys)
+        demand = self._named(hints.demand)
         lines = Lines.of(sample.columns, date)
         if not demand and not hints.count_rows:
             demand = self._demand(lines, keys)
         quantity = demand[0] if len(demand) == 1 and demand[0] != date.name else None
-        exclude, kept = find_exclusions(lines, quantity, self.notes)
+        given: dict[str, list[str]] = {}
+        for name, equals, value in (pair.partition("=") for pair in hints.exclude):
+            if not equals:
+                raise SettingsError(f"--exclude {name} needs a value too, as in --exclude Type=R.")
+            given.setdefault(self._named([name])[0], []).append(value)
+        exclude, kept = find_exclusions(lines, quantity, given)
         sold = lines.where(kept & lines.columns[quantity].filled if quantity else kept)
         if not hints.keys and not hints.one_series:
             keys = self._keys(sold, demand)
         elif keys:
             self._doubt([sold.columns[key] for key in keys if key != date.name], sold)
+        self._ask_of_types(sold, keys, quantity, exclude, {*given, *self._named(hints.keep), *own_keys, *demand})
         store = next((key for key in keys if names.STORE(key) or key in lines.first_line_only), None)
         for key in (key for key in keys if key != store and key in lines.columns):
             # Fees, tips and headings have no product. A stray blank is a fault, which validation reports.
@@ -120,6 +136,20 @@ class Layout:
             "order": self._order(lines, {date.name, *keys}, exclude),
             "exclude": exclude or None,
         }
+
+    def _ask_of_types(
+        self, lines: Lines, keys: list[str], quantity: str | None, exclude: dict[str, list[str]], settled: set[str]
+    ) -> None:
+        lines = lines.where(~matching(lines.columns[quantity].text, NEGATIVE)) if quantity else lines
+        has_parents = any(names.PARENT_LINE.exactly(value) for values in exclude.values() for value in values)
+        for name in (name for name in lines.columns if name not in settled):
+            what, values = doubtful_lines(lines.columns[name], lines, keys, has_parents=has_parents)
+            if values:
+                listed = " or ".join(f'"{shown(value)}"' for value in values).replace('"*"', "a value")
+                doubt = f"lines with {listed} under `{name}` may be {what}"
+                flags = f"--exclude '{name}={values[0] if len(values) == 1 else 'VALUE'}' for each value to leave out"
+                message = f"{self.sample.delivery.name}: {doubt}. Pass {flags}, or --keep '{name}' if all are sales."
+                raise NeedsAnswer(message, f"exclude.{name}", Question(doubt, (*values, ALL_SALES), several=True))
 
     def _date(self) -> Column:
         taken = set(map(fold, self.hints.named))
@@ -184,7 +214,7 @@ class Layout:
             column
             for column in free
             if names.QUANTITY(column.name)
-            and (column.holds_numbers or (names.QUANTITY.exactly(column.name) and column.share(_has_digits) > 0.5))
+            and (column.holds_numbers or (names.QUANTITY.exactly(column.name) and column.share(_DIGIT.search) > 0.5))
             and not (column.holds_numbers and not np.nan_to_num(column.first_numbers).any() and len(numeric) > 1)
         ]
         # Whole numbers may be the price as well, which is then the one that a product keeps, or else the larger.
@@ -329,10 +359,6 @@ def _date_rank(column: Column) -> int:
 
 def _is_compact_date(text: str) -> bool:
     return bool(re.fullmatch(r"(19|20)\d{6}", text)) and is_date(text)
-
-
-def _has_digits(text: str) -> bool:
-    return any(map(str.isdigit, text))
 
 
 def _is_price(column: Column, other: Column, lines: Lines) -> bool:

@@ -124,7 +124,7 @@ RETURNED = NamePattern(r"return(ed)?|refund|retoure")
 """Of a column that says yes or no. With 0 and 1, it may count the units that came back."""
 VOIDED = NamePattern(_VOID)
 VOID_MARK = re.compile(rf"(?i)[(\[]({_VOID}|test)[)\]]|^({_VOID}) ?[:-] | - ({_VOID})$")
-STATUS = NamePattern(r"status|state|type|kind|event|mode|statut|estado|stato|situacao|typ|art", r"status|type$")
+STATUS = NamePattern(r"status|state|type|kind|event|mode|statut|estado|stato|situacao|typ|tipo|art", r"status|type$")
 NO_SALE = NamePattern(
     rf"(wc|order|fully|checkout)?({_VOID}|cancel|deleted|test|training|failed|declined|rejected|expired|abandoned|draft"
     r"|quote|quotation(sent)?|trash|fraud|refund(ed)?|return(ed)?|erstattet|retoure|estimate|proforma(invoice)?|angebot|devis"
@@ -136,11 +136,19 @@ SALE = NamePattern(
     r"(sales?|order|invoice|product|item|rechnung|facture|factura|fattura|factuur)(line|item|receipt)?|lineitem"
 )
 BOOKING_TYPE = NamePattern(
-    r"(trans(action)?|txn|trx|doc(ument)?|billing|invoice|voucher|vch|sales?|line|record|entry|movement)(type|kind)"
-    r"|(beleg|faktura|buchungs|vorgangs)(art|typ)"
+    r"(trans?(action)?|txn|trx|doc(ument)?|bill(ing)?|invoice|voucher|vch|sales?|line|record|entry|movement)(type|kind)"
+    r"|(beleg|faktura|buchungs|vorgangs)(art|typ)|fkart|auart|vbtyp|sale(or)?return"
 )
-PARENT_LINE = NamePattern(r"configurable|bundle|kit")
-"""Of a value under a type, whose parts may have lines of their own."""
+BARE_TYPE = NamePattern(r"(order|receipt|event)?(type|kind|status)(code|id)?|typ|tipo|(auftrags)?art")
+"""May as well be a category or a channel."""
+WAY_OF_SELLING = NamePattern(
+    r"(cash|card|credit|debit)(card|sale)|cash|card|retail|wholesale|b2[bc]|online|offline|web|app|pos|(in)?store|phone"
+    r"|(dine|eat)in|take(away|out)|delivery|pickup|regular|normal|standard|promo(tion)?|new|open|paid|done|payment"
+)
+PARENT_LINE = NamePattern(r"(configurable|bundle|kit)(product|item)?|parent")
+PART_LINE = NamePattern(r"(simple|virtual)(product)?|(kit|bundle)?(component|member)|child")
+PARENT_LINK = NamePattern(r"(order)?(item)?parent(order)?(item|line|lineitem)(id|no|number)")
+"""Of a column that ties a part's line to its parent's."""
 OTHER_BUSINESS = NamePattern(
     r"purchase|payment|receipt|journal|contra|debitnote|transfer|adjustment|shipping|fee|tax|tip"
 )

@@ -14,15 +14,15 @@ import tomli_w
 from deepglo.tasks.errors import SettingsError
 from deepglo.tasks.onboarding import details, names
 from deepglo.tasks.onboarding.columns import Column
-from deepglo.tasks.onboarding.details import Question, Weeks, shown
-from deepglo.tasks.onboarding.layout import Hints, Layout
+from deepglo.tasks.onboarding.details import Question, shown
+from deepglo.tasks.onboarding.layout import Hints, Layout, NeedsAnswer
 from deepglo.tasks.onboarding.sample import Sample, take_sample
 from deepglo.tasks.reports.wording import counted
 from deepglo.tasks.settings import UNANSWERED, Settings, parse_settings
 from deepglo.tasks.settings.forecasting import DEFAULT_HORIZON
 from deepglo.tasks.settings.schedule import ScheduleSettings
 from deepglo.tasks.settings.secrets import redact
-from deepglo.tasks.settings.sources import SalesSettings, SourceSettings
+from deepglo.tasks.settings.sources import SalesSettings
 from deepglo.tasks.sources.cells import Cells, read_text
 from deepglo.tasks.sources.deliveries import list_deliveries
 from deepglo.tasks.sources.rows import DATE, DEMAND, ROW, Rows
@@ -31,6 +31,8 @@ from deepglo.tasks.steps import Step
 from deepglo_core.errors import DataError, DeepGLOError
 
 TOP_SERIES = 5
+_CODE_PAGES = {"cp1252": "Western Europe and the Americas", "cp1250": "Central Europe", "cp1251": "Cyrillic"}
+_CODE_PAGES |= {"cp1253": "Greek", "cp932": "Japan", "cp949": "Korea", "gb18030": "China", "big5": "Taiwan"}
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,8 @@ class Proposal:
     timezone: str | Question | None
     unused: list[str]
     notes: list[str]
-    weeks: Weeks | None
+    week_starts: int | None
+    """Monday is 0. None for daily sales."""
     preview: list[str]
     """What the settings make of the sample, as lines of text."""
 
@@ -100,8 +103,8 @@ def propose(source: str, root: Path, hints: Hints, query: str | None = None) -> 
     _check_readable(sample, rows)
     placed, telling = details.place_covariates(rows.table, trial.sales, kinds, sample.columns)
     sales |= placed | {"total_labels": _total_labels(rows.table, trial.sales) or None}
-    weeks = details.find_weeks(rows.table.loc[rows.table[DEMAND].fillna(0) != 0, DATE], dates.name)
-    sales |= {"frequency": "week" if weeks else "day", "week_label": weeks and weeks.label}
+    label, week_starts = details.find_weeks(rows.table.loc[rows.table[DEMAND].fillna(0) != 0, DATE], dates.name)
+    sales |= {"frequency": "week" if label else "day", "week_label": label}
     sales["overlap"] = hints.settings.get("overlap") or _overlap(sample, rows.table, trial.sales)
     final = _settings(sales).sales
     unused = [column.name for column in free if column.name not in (*final.covariates, *final.excluded_by)]
@@ -110,10 +113,9 @@ def propose(source: str, root: Path, hints: Hints, query: str | None = None) -> 
         *(f"`{name}` is filled only on days with a sale, so it cannot be `known`." for name in telling),
         *_negative_demand(rows.table),
         *_lookalike_ids(rows.table, final),
-        *_guessed_accents(rows.table, final),
     ]
     settings = {name: value for name, value in sales.items() if value is not None}
-    return Proposal(settings, timezone, unused, notes, weeks, list(_preview(sample, cells, rows, final)))
+    return Proposal(settings, timezone, unused, notes, week_starts, list(_preview(sample, cells, rows, final)))
 
 
 def _preview(sample: Sample, cells: Cells, rows: Rows, sales: SalesSettings) -> Iterator[str]:
@@ -155,11 +157,22 @@ def _sample(source: str, root: Path, hints: Hints, query: str | None) -> Sample:
             "The URL holds a secret, which must not be written to deepglo.toml. Put it in an environment variable, "
             "and write ${ITS_NAME} in its place, with the URL in single quotes."
         )
-    settings = SourceSettings(source=source, query=query, sheet=hints.settings.get("sheet"))
+    given = {name: hints.settings.get(name) for name in ("sheet", "encoding")}
+    # No column is known yet, so any layout will do to have the flags checked.
+    settings = _settings({"source": source, "query": query, "keys": ["key"], "dates_as_columns": True, **given}).sales
     deliveries = list_deliveries(settings, root)
     if not deliveries:
         raise DataError(f"There is no sales file at {redact(source)}, such as a .csv, .parquet or .xlsx.")
-    return take_sample(deliveries, settings, hints.named)
+    try:
+        return take_sample(deliveries, settings, hints.named)
+    except DataError as error:
+        if not isinstance(error.__context__, UnicodeError):
+            raise
+        # A few accents fit many code pages, so only the user can tell.
+        usual = ", ".join(f"{name} for {place}" for name, place in _CODE_PAGES.items())
+        doubt = f"{str(error).partition('. Save it')[0]}. Windows writes {usual}"
+        message = f"{doubt}. Pass --encoding NAME, or save it as UTF-8."
+        raise NeedsAnswer(message, "encoding", Question(doubt, tuple(_CODE_PAGES))) from None
 
 
 def _settings(sales: dict[str, object], timezone: object = None) -> Settings:
@@ -233,16 +246,6 @@ def _lookalike_ids(table: pd.DataFrame, sales: SalesSettings) -> list[str]:
     return notes
 
 
-def _guessed_accents(table: pd.DataFrame, sales: SalesSettings) -> list[str]:
-    """A few accents fit several code pages, and only a reader can tell which is right."""
-    accented = [text for key in sales.keys for text in table[key].cat.categories if not text.isascii()]
-    if sales.encoding.startswith("utf") or not accented:
-        return []
-    # The telling id is one that the commonest code page would read otherwise.
-    example = min(accented, key=lambda text: text.encode(sales.encoding, "replace") == text.encode("cp1252", "replace"))
-    return [f'Read as {sales.encoding}, one id is "{shown(example)}". If that looks wrong, correct `encoding`.']
-
-
 _COMMENT_COLUMN = 36
 _COMMENTS = {
     "source": "a file, folder, glob or URL; each night reads what is new or changed",
@@ -285,9 +288,10 @@ def render(proposal: Proposal) -> str:
         sales.append("# Not used. Add a column to `known` only if its future values are known, or else to `past`:")
         sales.append(f"# {spell(proposal.unused[:40])}")
     zone_comment = "the business's day and the schedule; UTC if not set"
-    step, cron = Step.WEEK if proposal.weeks else Step.DAY, ScheduleSettings().cron
-    if proposal.weeks:
-        cron = f"{cron.removesuffix('*')}{(proposal.weeks.first_weekday + 1) % 7}"
+    step, cron, when = Step.DAY, ScheduleSettings().cron, "when `deepglo serve` runs the night"
+    if proposal.week_starts is not None:
+        step, cron = Step.WEEK, f"{cron.removesuffix('*')}{(proposal.week_starts + 1) % 7}"
+        when += ": here, once a week has ended"
     lines = [
         "# Written by `deepglo init`. `deepglo check` shows how the source is read with these settings.",
         "",
@@ -301,14 +305,12 @@ def render(proposal: Proposal) -> str:
         _line("# source", "plan.csv", "future values of the known columns"),
         "",
         "[calendar]",
-        _line("timezone", proposal.timezone, zone_comment)
-        if proposal.timezone
-        else _line("# timezone", "Europe/Berlin", zone_comment),
+        _line("timezone" if proposal.timezone else "# timezone", proposal.timezone or "Europe/Berlin", zone_comment),
         _line("# country", "DE", "adds its public holidays"),
         "",
         "[forecast]",
         _line("horizon", DEFAULT_HORIZON[step], f"{step.plural} ahead"),
-        *([] if proposal.weeks else [_line("# periods", ["week", "month"], "adds tables of sums")]),
+        *([] if step is Step.WEEK else [_line("# periods", ["week", "month"], "adds tables of sums")]),
         "",
         "# [stock]",
         _line("# source", "stock.csv", "the keys, date and on_hand; with [orders], each night proposes orders"),
@@ -317,9 +319,7 @@ def render(proposal: Proposal) -> str:
         _line("# lead_time", 2, f"whole {step.plural} until an order is on the shelf"),
         "",
         "[schedule]",
-        _line(
-            "cron", cron, "when `deepglo serve` runs the night" + ": here, once a week has ended" * bool(proposal.weeks)
-        ),
+        _line("cron", cron, when),
         _line("# train_cron", "0 4 * * 0", "when it trains a challenger to the live model"),
         "",
         "[output]",

@@ -1,12 +1,11 @@
-"""A bounded sample of a source whose encoding, separator and header are not yet known."""
+"""A bounded sample of a source whose separator and header are not yet known."""
 
-import math
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from statistics import median
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -17,16 +16,13 @@ from deepglo.tasks.settings.sources import SourceSettings
 from deepglo.tasks.sources.cells import Cells, Head, Header, as_text, tidy
 from deepglo.tasks.sources.dates import DateStyle
 from deepglo.tasks.sources.files import Delivery, open_unpacked
-from deepglo.tasks.sources.formats import is_text_file, survey_cells
+from deepglo.tasks.sources.formats import survey_cells
 from deepglo.tasks.sources.header import fold, name_the_corner, sheets_like
 from deepglo_core.errors import DataError
 
 FILES = 40
 CELLS = 10_000_000
-ENCODING_BYTES = 32_000_000
 _CELLS_JUDGED = 60
-# What tills and spreadsheets write. A few accents fit dozens of rarer code pages just as well.
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "cp1252", "cp1250", "cp1251", "cp1253", "cp932", "cp949", "gb18030", "big5"]
 
 
 @dataclass(frozen=True)
@@ -34,6 +30,7 @@ class Sample:
     delivery: Delivery
     """The newest with rows. Its columns are the sample's."""
     encoding: str | None
+    """None if no file is text."""
     header: Header
     rival_sheets: list[str]
     """The sheets with such a table, if there are several."""
@@ -53,8 +50,10 @@ def take_sample(deliveries: list[Delivery], source: SourceSettings, named: Colle
     """`named` are columns that the user has named, which helps to tell the header from a title."""
     newest_first = deliveries[::-1]
     spread = newest_first[:: -(-len(deliveries) // FILES)]
-    encoding = None if source.query else _encoding(spread)
-    source = source.model_copy(update={"encoding": encoding or source.encoding})
+    if not source.query and "encoding" not in source.model_fields_set:
+        with open_unpacked(deliveries[-1]) as file:
+            if file.read(2) in (BOM_UTF16_LE, BOM_UTF16_BE):
+                source = source.model_copy(update={"encoding": "utf-16"})
     finders = [_HeaderFinder(delivery, {fold(name) for name in named}) for delivery in spread]
     runs = [(finder, cells) for finder in finders for cells in _excerpts(finder, source, CELLS // len(spread))]
     if not runs:
@@ -67,27 +66,11 @@ def take_sample(deliveries: list[Delivery], source: SourceSettings, named: Colle
     read = [finder.delivery.name for finder, _ in runs]
     files = pd.Categorical(read, list(dict.fromkeys(read))).repeat([len(run.rows) for _, run in runs])
     separators = {run.separator for _, run in runs} - {None}
+    encoding = source.encoding if separators else None
     separator = separators.pop() if len(separators) == 1 else None
     is_whole = len(spread) == len(deliveries) and all(finder.is_whole for finder in finders)
     header, sheets = first.header, first.rival_sheets
     return Sample(first.delivery, encoding, header, sheets, date_headers, cells, columns, files, separator, is_whole)
-
-
-def _encoding(deliveries: list[Delivery]) -> str | None:
-    starts = []
-    for delivery in filter(lambda delivery: is_text_file(delivery.location), deliveries):
-        with open_unpacked(delivery) as file:
-            start = file.read(size := ENCODING_BYTES // len(deliveries))
-        starts.append(start if len(start) < size else start.rpartition(b"\n")[0])
-    if not starts:
-        return None
-    # Valid UTF-8 is UTF-8, however odd its emoji make it look.
-    matches = charset_normalizer.from_bytes(b"".join(starts), cp_isolation=_ENCODINGS, threshold=math.inf)
-    match = matches.best()
-    if match is None or any({"ascii", "utf_8"} & set(other.could_be_from_charset) for other in matches):
-        return "utf-8"
-    # Several code pages often read the sample alike, and tomorrow's accents are likeliest to be in the commonest.
-    return "cp1252" if "cp1252" in match.could_be_from_charset else match.encoding
 
 
 def _excerpts(finder: "_HeaderFinder", source: SourceSettings, budget: int) -> Iterator[Cells]:
@@ -123,10 +106,9 @@ def _join(runs: list[Cells], wanted: list[str]) -> Cells:
     folded = [{fold(name): column for name, column in reversed(run.columns.items())} for run in runs]
     rows = np.concatenate([run.rows for run in runs])
     masks = [{fold(name): mask for name, mask in run.typed.items()} for run in runs]
+    untyped = [np.zeros(len(run.rows), bool) for run in runs]
     typed = {
-        name: np.concatenate(
-            [of.get(fold(name), np.zeros(len(run.rows), bool)) for run, of in zip(runs, masks, strict=True)]
-        )
+        name: np.concatenate([of.get(fold(name), none) for of, none in zip(masks, untyped, strict=True)])
         for name in wanted
         if any(fold(name) in of for of in masks)
     }

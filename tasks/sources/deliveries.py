@@ -28,16 +28,8 @@ _VERSION_FIELDS = {"etag", "mtime", "lastmodified", "last_modified", "updated", 
 
 def sales_deliveries(settings: Settings, root: Path) -> list[Delivery]:
     """The sales files, oldest first, without the files that the settings give another job."""
-    tables = (
-        settings.attributes,
-        settings.plan,
-        settings.overrides,
-        settings.stock,
-        settings.open_orders,
-        settings.incumbent,
-        settings.links,
-    )
-    others = [table.source for table in tables if table and not table.query]
+    tables = [table for name, table in settings if isinstance(table, SourceSettings) and name != "sales"]
+    others = [table.source for table in tables if not table.query]
     return list_deliveries(settings.sales, root, [*others, *settings.output.csv_files.values()])
 
 
@@ -120,10 +112,8 @@ def _remote_files(source: str, url: str, timeout_minutes: float) -> list[Deliver
         filesystem, path = fsspec.core.url_to_fs(url, use_listings_cache=False, skip_instance_cache=True, **options)
         if isinstance(filesystem, LocalFileSystem):
             return _find(path, Path("/"))
-        if is_http(filesystem) and not glob.has_magic(path.partition("?")[0]):
-            # `isfile` would take any failure for a missing file.
-            return [_remote_delivery(redact(source), filesystem, path, filesystem.info(path))]
-        if filesystem.isfile(path):
+        # Over HTTP, `isfile` would take any failure for a missing file.
+        if (is_http(filesystem) and not glob.has_magic(path.partition("?")[0])) or filesystem.isfile(path):
             return [_remote_delivery(redact(source), filesystem, path, filesystem.info(path))]
         is_pattern = glob.has_magic(path)
         files = filesystem.glob(path, detail=True) if is_pattern else filesystem.find(path, detail=True)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from deepglo.tasks.settings import Settings
 from deepglo.tasks.settings.section import nearest
-from deepglo.tasks.settings.sources import SalesSettings, TableSettings
+from deepglo.tasks.settings.sources import TableSettings
 from deepglo.tasks.sources.cells import Cells, NumberStyle, ascii_signs, is_text, read_text
 from deepglo.tasks.sources.dates import FIRST_DAY, LAST_DAY, Moments, read_stamps
 from deepglo.tasks.sources.files import Delivery
@@ -102,7 +102,7 @@ def read_plan(
     wanted = wanted_columns(delivery, source, (*scopes, *sales.known, *switched), days)
     for cells in read_cells(delivery, source, wanted):
         scope = {name: read_text(cells.columns[name]) for name in scopes if name in cells.columns}
-        _check_columns(wanted, cells, sales, scope, (*sales.known, *switched))
+        _check_columns(wanted, cells, sales.keys, (*sales.known, *switched))
         changes = _take_price_changes(cells, sales.price)
         reader = RowReader(cells, source, {*scopes, *days, *LAST_DAY_NAMES, *sales.text})
         first, last, undated = read_days(reader, days)
@@ -147,21 +147,13 @@ def _price_factors(reader: RowReader, price: str, changes: pd.Categorical) -> ND
     return np.where(factors > 0, factors, np.nan)
 
 
-def _check_columns(
-    wanted: WantedColumns,
-    cells: Cells,
-    sales: SalesSettings,
-    scope: Mapping[str, pd.Categorical],
-    known: tuple[str, ...],
-) -> None:
+def _check_columns(wanted: WantedColumns, cells: Cells, keys: Sequence[str], known: tuple[str, ...]) -> None:
     if not any(name in cells.columns for name in known):
         raise DataError(f"{wanted.delivery} has none of the known columns ({', '.join(known)}), so plans nothing.")
     # Ignoring a column such as `region` would spread one region's promotion over the whole chain.
     for name in (name for name in cells.columns if name not in wanted.optional):
-        if not all(key in scope for key in sales.keys) or any(
-            "" in scope[key].categories and (read_text(cells.columns[name].filter(scope[key] == "")) != "").any()
-            for key in sales.keys
-        ):
+        filled = read_text(cells.columns[name]) != ""
+        if any(key not in cells.columns or (filled & (read_text(cells.columns[key]) == "")).any() for key in keys):
             raise unknown_column(wanted, name, "key, attribute, known column or date", "plan")
 
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from deepglo.tasks.settings import Settings
 from deepglo.tasks.settings.sources import SalesSettings
-from deepglo.tasks.sources.cells import Cells, Head, Header, NumberStyle, as_text, distinct, is_text, read_text
+from deepglo.tasks.sources.cells import BLANKS, Cells, Head, Header, NumberStyle, as_text, distinct, is_text, read_text
 from deepglo.tasks.sources.dates import (
     FIRST_DAY,
     LAST_DAY,
@@ -73,18 +73,6 @@ def read_sales(
             yield rows
 
 
-def query_totals(delivery: Delivery, sales: SalesSettings) -> dict[date, tuple[int, float]] | None:
-    """The database's own count of rows and sum of the demand for each day. None if it cannot tell its days apart."""
-    from deepglo.tasks.sources.formats import database
-
-    demand = sales.products or tuple(filter(None, [str(sales.demand or "")]))
-    return (
-        None
-        if sales.dates_as_columns
-        else database.totals(delivery, sales, wanted_columns(delivery, sales), sales.date, demand)
-    )
-
-
 def wanted_columns(delivery: Delivery, sales: SalesSettings) -> WantedColumns:
     if sales.dates_as_columns:
         style = DateStyle(sales.date_order, sales.date_format)
@@ -95,16 +83,9 @@ def wanted_columns(delivery: Delivery, sales: SalesSettings) -> WantedColumns:
             others=lambda name: bool(_MEANT_AS_DATE.fullmatch(name)) or not np.isnat(style.parse(name)),
             others_are="headed by a date",
         )
-    optional = (*sales.covariates, *filter(None, [sales.time]))
-    if sales.products:
-        return WantedColumns(
-            delivery.name, (*sales.keys[:-1], sales.date, *sales.products, *sales.excluded_by), optional
-        )
-    return WantedColumns(
-        delivery.name,
-        (*sales.keys, sales.date, *([str(sales.demand)] if sales.demand else []), *sales.excluded_by),
-        optional,
-    )
+    keys, demand = (sales.keys[:-1], sales.products) if sales.products else (sales.keys, [str(sales.demand or "")])
+    required = (*keys, sales.date, *filter(None, demand), *sales.excluded_by)
+    return WantedColumns(delivery.name, required, (*sales.covariates, *filter(None, [sales.time])))
 
 
 def parse_sales(
@@ -160,16 +141,18 @@ def _refuse_garbled_ids(delivery: Delivery, keys: Mapping[str, pd.Categorical], 
 
 def matching(column: pd.Categorical, values: Iterable[str]) -> Mask:
     """The rows that one column of `exclude` leaves out."""
-    patterns = ["?*" if value == "*" else re.sub(r"[?[]", r"[\g<0>]", fold(value)) for value in values]
-    return _where(column, lambda text: any(fnmatchcase(fold(text), pattern) for pattern in patterns))
+    patterns = [re.sub(r"[?[]", r"[\g<0>]", fold(value)) for value in values]
+    return _where(
+        column, lambda text: any(fnmatchcase(fold(text), p) for p in patterns if p != "*" or fold(text) not in BLANKS)
+    )
 
 
-def first_lines(orders: pd.Categorical) -> Mask:
-    """An order goes on for as long as its number is repeated or blank."""
+def first_lines(orders: pd.Categorical) -> tuple[Mask, NDArray[np.int64]]:
+    """Which lines start an order, and where each line's starts. It goes on while its number is repeated or blank."""
     numbered = np.flatnonzero(orders != "")
     first = np.zeros(len(orders), dtype=bool)
     first[numbered] = np.diff(orders.codes[numbered], prepend=-1) != 0
-    return first
+    return first, np.maximum.accumulate(np.where(first, np.arange(len(first)), 0))
 
 
 def fill_orders(runs: Iterable[Cells], sales: SalesSettings) -> Iterator[Cells]:
@@ -187,8 +170,7 @@ def fill_orders(runs: Iterable[Cells], sales: SalesSettings) -> Iterator[Cells]:
             for name, column in cells.columns.items()
             if name in (*inherited, sales.order)
         }
-        starts = first_lines(read_text(text[sales.order]))
-        first = np.maximum.accumulate(np.where(starts, np.arange(len(starts)), 0))
+        _, first = first_lines(read_text(text[sales.order]))
         is_sale = np.logical_or.reduce([read_text(column) != "" for column in cells.columns.values()])
         undated = read_text(cells.columns[sales.date]) == ""
         for key in filter(cells.columns.__contains__, items):

@@ -28,14 +28,6 @@ def is_data_file(name: str) -> bool:
     return suffixes(name)[0] in readers()
 
 
-def is_text_file(name: str) -> bool:
-    return _reader_of(name) is delimited.read
-
-
-def _reader_of(name: str) -> Reader:
-    return readers().get(suffixes(name)[0], delimited.read)
-
-
 def read_cells(delivery: Delivery, source: SourceSettings, find_header: FindHeader) -> Iterator[Cells]:
     for cells in survey_cells(delivery, source, find_header):
         for complaint in cells.uncomputed.values():
@@ -43,22 +35,12 @@ def read_cells(delivery: Delivery, source: SourceSettings, find_header: FindHead
         yield cells
 
 
+class _IsForecast(Exception):
+    """One of deepglo's own forecast tables gives no rows, wherever it was copied to and under whatever name."""
+
+
 def survey_cells(delivery: Delivery, source: SourceSettings, find_header: FindHeader) -> Iterator[Cells]:
     """For one who does not yet know which of the columns matter."""
-    if source.query:
-        # SQLAlchemy takes a while to import, and most projects never need it.
-        from deepglo.tasks.sources.formats import database
-
-        return database.read(delivery, source, find_header)
-    return _read_file(delivery, source, find_header)
-
-
-class _IsForecast(Exception):
-    pass
-
-
-def _read_file(delivery: Delivery, source: SourceSettings, find_header: FindHeader) -> Iterator[Cells]:
-    """One of deepglo's own forecast tables gives no rows, wherever it was copied to and under whatever name."""
 
     def unless_a_forecast(heads: Sequence[Head]) -> Header:
         for names in (head.rows[0] for head in heads if head.rows):
@@ -67,5 +49,12 @@ def _read_file(delivery: Delivery, source: SourceSettings, find_header: FindHead
                 raise _IsForecast
         return find_header(heads)
 
-    with suppress(_IsForecast):
-        yield from _reader_of(delivery.location)(delivery, source, unless_a_forecast)
+    if source.query:
+        # SQLAlchemy takes a while to import, and most projects never need it.
+        from deepglo.tasks.sources.formats import database
+
+        yield from database.read(delivery, source, find_header)
+    else:
+        read = readers().get(suffixes(delivery.location)[0], delimited.read)
+        with suppress(_IsForecast):
+            yield from read(delivery, source, unless_a_forecast)

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Decimal
+from hashlib import blake2b
 from math import ceil
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from deepglo.tasks.errors import SettingsError
 from deepglo.tasks.settings.secrets import expand, redact, scrub
-from deepglo.tasks.settings.sources import TIMEOUT_MINUTES, SourceSettings
+from deepglo.tasks.settings.sources import TIMEOUT_MINUTES, SalesSettings, SourceSettings
 from deepglo.tasks.sources import limits
 from deepglo.tasks.sources.cells import Cells, FindHeader, Head
 from deepglo.tasks.sources.files import Delivery
@@ -124,22 +125,33 @@ def read(
             done += len(run)
 
 
-def totals(
-    delivery: Delivery, source: SourceSettings, find_header: FindHeader, date_column: str, summed: Sequence[str]
-) -> dict[date, tuple[int, float]] | None:
-    """For each day, the number of rows and the sum of some columns, if the database can work them out."""
-    with connect(source.source, Path(delivery.location), source.timeout_minutes, must_exist=True) as connection:
-        dated = _Dated.of(connection, _statement(str(source.query), EARLIEST), find_header, date_column)
+def totals(delivery: Delivery, sales: SalesSettings, find_header: FindHeader) -> dict[date, tuple[int | float, ...]]:
+    """For each day, the number of rows, the sum of the demand and any checksum. Empty if the database cannot tell."""
+    with connect(sales.source, Path(delivery.location), sales.timeout_minutes, must_exist=True) as connection:
+        dated = _Dated.of(connection, _statement(str(sales.query), EARLIEST), find_header, sales.date)
         if dated is None:
-            return None
-        sums = [sql.func.sum(dated.columns[name]) for name in summed if not isinstance(dated.examples[name], str)]
-        statement = sql.select(dated.day, sql.func.count(), *sums).select_from(dated.rows).group_by(dated.day)
-        found = {}
-        for day, count, *amounts in _if_possible(connection, statement) or ():
+            return {}
+        demand = [name for name in dated.columns if name in (*sales.products, sales.demand)]
+        sums = [sql.func.sum(dated.columns[name]) for name in demand if not isinstance(dated.examples[name], str)]
+        checksum = sql.func.sum(_row_hash(connection, list(dated.columns.values())))
+        statement = sql.select(dated.day, sql.func.count(), checksum, *sums).select_from(dated.rows).group_by(dated.day)
+        found: dict[date, tuple[int | float, ...]] = {}
+        for day, count, hashes, *amounts in _if_possible(connection, statement) or ():
             with suppress(ValueError):
                 # A database may add floats up in any order.
-                found[date.fromisoformat(str(day)[:10])] = count, float(f"{sum(float(a or 0) for a in amounts):.12g}")
-        return found or None
+                total = float(f"{sum(float(amount or 0) for amount in amounts):.12g}")
+                found[date.fromisoformat(str(day)[:10])] = count, total, int(hashes)
+        return found
+
+
+def _row_hash(connection: sql.Connection, columns: list[sql.ColumnClause[Any]]) -> sql.ColumnElement[Any]:
+    """SQL has no standard hash, so other databases go by the count and the sum alone."""
+    if connection.engine.name == "sqlite":
+        driver: Any = connection.connection.driver_connection
+        driver.create_function("hash", -1, lambda *row: int.from_bytes(blake2b(repr(row).encode()).digest()[:4]))
+        return sql.func.hash(*columns)
+    hashed = sql.func.hashtext(sql.cast(sql.func.row(*columns), sql.Text))
+    return hashed if connection.engine.name == "postgresql" else sql.literal_column("0")
 
 
 def _statement(query: str, since: date) -> sql.TextClause:

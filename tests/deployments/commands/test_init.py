@@ -84,6 +84,17 @@ def test_on_a_terminal_it_asks_until_it_has_an_answer_among_the_choices(folder):
     assert (sales.demand, sales.date_order) == (("tea", "jam"), "day-first")
 
 
+def test_a_code_page_and_coded_returns_write_nothing_until_flags_settle_them(folder):
+    lines = "".join(f"Crème,2024-01-01,{line}\n" for line in ("S,5", "R,2"))
+    (folder / "data/sales.csv").write_bytes(f"sku,date,type,units\n{lines}".encode("cp1252"))
+    command = ["init", folder / "data", "--project", folder]
+    for flag, answer in (("--encoding", "cp1252"), ("--exclude", "type=R")):
+        with pytest.raises(SettingsError, match=flag):
+            deepglo(*command)
+        command += [flag, answer]
+    assert "5 Crème" in " ".join(deepglo(*command).output.split())
+
+
 @needs_shared_data
 @pytest.mark.parametrize(
     ("name", "answer"),
@@ -99,6 +110,7 @@ def test_on_a_terminal_it_asks_until_it_has_an_answer_among_the_choices(folder):
 )
 def test_real_exports_give_the_right_answers(tmp_path, name, answer):
     path, flags = SHARED / "exports" / name, ["--date-order=day-first"] * (name == "semicolon_bom.csv")
+    flags += ["--encoding=cp1252"] * (name == "umsatz_bericht.csv")
     if name == "products_as_columns.csv":
         flags = [f"--demand={product}" for product in path.read_text().split(",")[1:9]]
     deepglo("init", path, "--project", tmp_path, *flags)

@@ -307,6 +307,12 @@ def test_a_databases_old_days_are_read_again_when_their_totals_change(tmp_path, 
     load(table)
     chain.night()
     assert chain.cells() == cells_of(table)
+    # A unit moves to another item, which keeps the day's count and sum.
+    for sku, change in {"x": -1, "y": 1}.items():
+        table.loc[at(table, "A", sku) & (table["date"] == chain.date(3)), "units"] += change
+    load(table)
+    chain.night()
+    assert chain.cells() == cells_of(table)
     table = pd.concat([table[(table["store"] != "B") | (table["date"] != chain.date(5))], chain.sales(range(40), "D")])
     load(table)
     chain.night()

@@ -342,6 +342,32 @@ def positive_returns(t):
     return table, ["Item"], "Date", "Qty", ~t.voided & ~t.cancelled
 
 
+def magento_items(t):
+    """A product with options has a line of its own, with the price, above that of the part that is in stock."""
+    lines = t.loc[t.index.repeat(1 + (t["item"] % 3 == 0))]
+    is_part, is_parent = lines.index.duplicated(), lines.index.duplicated(keep="last")
+    lines = lines.reset_index(drop=True)
+    table = {
+        "item_id": lines.index + 1,
+        "order_id": lines.order,
+        "parent_item_id": pd.Series(lines.index.astype(str)).where(is_part, "NULL"),
+        "created_at": on(lines, "%Y-%m-%d %H:%M:%S"),
+        "product_type": pick(is_parent * (1 + lines["item"] % 2), "simple", "configurable", "bundle"),
+        "sku": lines.sku,
+        "name": lines.name,
+        "qty_ordered": lines.qty.map("{}.0000".format),
+        "price": lines.price.mask(is_part, 0),
+        "row_total": lines.amount.mask(is_part, 0),
+    }
+    return pd.DataFrame(table)
+
+
+def database_dump(t):
+    cancelled = on(t, "%Y-%m-%d %H:%M:%S", later=True).where(t.cancelled | t.voided, "NULL")
+    table = {"created_at": on(t), "sku": t.sku, "qty": t.qty, "cancelled_at": cancelled}
+    return table, ["sku"], "created_at", "qty", ~t.cancelled & ~t.voided
+
+
 STYLES = [shopify, woocommerce, square, lightspeed, odoo, amazon, marketplace_payments, sap, tally, toast]
 STYLES += [variants, unknown_language, no_price_column, date_shown_once, zettle, two_decimal_marks, wholesaler]
-STYLES += [some_barcodes_rounded, category_only, credit_memos, positive_returns]
+STYLES += [some_barcodes_rounded, category_only, credit_memos, positive_returns, database_dump]

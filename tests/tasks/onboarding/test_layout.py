@@ -3,13 +3,13 @@ import tomllib
 import pandas as pd
 import pytest
 
-from deepglo.tasks.onboarding.layout import Hints, NeedsAnswer
+from deepglo.tasks.onboarding.layout import ALL_SALES, Hints, NeedsAnswer
 from deepglo.tasks.onboarding.proposal import propose, render
 from deepglo.tasks.settings import parse_settings
 from deepglo.tasks.sources.rows import DATE, DEMAND
 from deepglo_core.errors import DataError
 from tests.reading import read_all
-from tests.tasks.onboarding.exports import STYLES, on, order_lines, pick, shopify
+from tests.tasks.onboarding.exports import STYLES, magento_items, on, order_lines, pick, shopify
 
 LINES = order_lines()
 
@@ -107,16 +107,99 @@ def test_a_receipts_own_line_above_its_products_is_not_counted_again(tmp_path):
     assert found.table.groupby("Details")[DEMAND].sum().to_dict() == LINES.groupby("name")["qty"].sum().to_dict()
 
 
+def units(root, table, **hints):
+    proposal = proposal_for(root, table, **hints)
+    return read_as_proposed(root, proposal).table.groupby(proposal.sales["keys"])[DEMAND].sum().to_dict()
+
+
+def units_of(lines):
+    return lines.groupby("sku")["qty"].sum().to_dict()
+
+
+def typed(column, values):
+    return {"Date": on(LINES), column: values, "Item": LINES.sku, "Qty": LINES.qty}
+
+
 @pytest.mark.parametrize(
-    ("column", "types", "doubt"),
+    ("column", "sale", "other"),
     [
-        ("Type", ["Invoice", "Loan"], '"Loan"'),
-        ("Billing Type", ["F2", "RE"], '"F2" or "RE"'),
-        ("product_type", ["simple", "configurable"], '"configurable"'),
-        ("Payment Type", ["Card", "Cash"], None),
+        ("type", "S", "R"),
+        ("Type", "", "R"),
+        ("Type", "Invoice", "Loan"),
+        ("Status", "1", "9"),
+        ("Order Type", "OR", "RE"),
+        ("Billing Type", "F2", "G2"),
+        ("FKART", "F2", "RE"),
+        ("Belegart", "Verkauf", "Rückgabe"),
     ],
 )
-def test_a_type_of_line_that_may_be_no_sale_is_pointed_out(tmp_path, column, types, doubt):
-    table = {"Date": on(LINES), column: pick(LINES.voided, *types), "Item": LINES.sku, "Qty": LINES.qty}
-    note = f"Lines with {doubt} under `{column}` count as sales. If they are none, add that to `exclude`."
-    assert proposal_for(tmp_path, table).notes == [note] * bool(doubt)
+def test_a_type_of_line_that_may_be_no_sale_is_a_question_that_either_flag_settles(tmp_path, column, sale, other):
+    table = typed(column, pick(LINES.voided, sale, other))
+    with pytest.raises(NeedsAnswer, match=f'"{other}".* under `{column}`.*--exclude .*--keep') as asked:
+        proposal_for(tmp_path, table)
+    assert other in asked.value.question.choices
+    assert units(tmp_path, table, exclude=[f"{column.lower()}={other}"]) == units_of(LINES[~LINES.voided])
+    assert units(tmp_path, table, keep=[column]) == units_of(LINES)
+
+
+@pytest.mark.parametrize(("chosen", "sold"), [("R", ~LINES.voided), (ALL_SALES, LINES.qty > 0)], ids=["R", "none"])
+def test_an_answer_about_types_adds_to_what_is_known_to_be_no_sale(tmp_path, chosen, sold):
+    with pytest.raises(NeedsAnswer) as asked:
+        proposal_for(tmp_path, typed("type", pick(LINES.voided, "S", "R").mask(LINES.cancelled, "Void")))
+    proposal = propose("sales.csv", tmp_path, Hints().answered(asked.value.setting, [chosen]))
+    assert read_as_proposed(tmp_path, proposal).table[DEMAND].sum() == LINES.qty[sold & ~LINES.cancelled].sum()
+
+
+def test_a_type_that_gives_each_series_one_row_a_day_is_no_key_by_default(tmp_path):
+    rows = pd.MultiIndex.from_product([pd.date_range("2025-01-01", periods=20), ["tea", "jam"], ["S", "R"]])
+    table = rows.to_frame(index=False, name=["date", "item", "type"]).assign(units=[5, 1] * 40)
+    with pytest.raises(NeedsAnswer, match="under `type`"):
+        proposal_for(tmp_path, table)
+    assert units(tmp_path, table, exclude=["type=R"]) == {"tea": 100, "jam": 100}
+
+
+def test_a_status_of_no_sale_on_most_lines_is_a_question(tmp_path):
+    with pytest.raises(NeedsAnswer, match="--exclude 'Status=Draft'"):
+        proposal_for(tmp_path, typed("Status", pick(LINES.voided, "Draft", "Posted")))
+
+
+def test_coded_returns_with_a_negative_quantity_are_netted_with_no_question(tmp_path):
+    signed = LINES.assign(qty=LINES.qty.mask(LINES.voided, -LINES.qty))
+    assert units(tmp_path, typed("type", pick(LINES.voided, "S", "R")) | {"Qty": signed.qty}) == units_of(signed)
+
+
+@pytest.mark.parametrize(
+    ("column", "by", "values"),
+    [
+        ("Channel", LINES.shop, ["W", "S"]),
+        ("Till", LINES.clerk, ["1", "2", "3"]),
+        ("Size", LINES.shop, ["S", "R"]),
+        ("State", LINES.clerk, ["CA", "NY", "TX"]),
+        ("Payment Type", LINES.shop, ["CC", "CA"]),
+        ("Customer Type", LINES.shop, ["B", "C"]),
+        ("Order Type", LINES.shop, ["B2B", "B2C"]),
+        ("Sale Type", LINES.shop, ["Retail", "Wholesale"]),
+        ("Transaction Type", LINES.shop, ["Cash", "Credit Card"]),
+        ("Type", LINES.shop, ["Member", "Guest"]),
+        ("Status", LINES.shop, ["Shipped", "Processing"]),
+        ("Type", LINES["item"] % 2, ["A", "B"]),
+        ("Type", LINES["item"] % 2, ["Product", "Service"]),
+        ("Product Type", LINES["item"] % 2, ["Food", "Bundle"]),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_an_ordinary_column_of_few_values_raises_no_question(tmp_path, column, by, values):
+    assert units(tmp_path, typed(column, pick(by, *values))) == units_of(LINES)
+
+
+@pytest.mark.parametrize("blank", ["", "NULL"])
+def test_a_parents_line_is_not_counted_beside_its_parts(tmp_path, blank):
+    table = magento_items(LINES).replace("NULL", blank)
+    assert units(tmp_path, table) == units_of(LINES)
+    for lacking, exclude in (
+        ("parent_item_id", ["product_type=bundle", "product_type=configurable"]),
+        ("product_type", ["parent_item_id=*"]),
+    ):
+        with pytest.raises(NeedsAnswer, match=f"--exclude '{exclude[0].partition('=')[0]}="):
+            proposal_for(tmp_path, table.drop(columns=lacking))
+        assert units(tmp_path, table.drop(columns=lacking), exclude=exclude) == units_of(LINES)

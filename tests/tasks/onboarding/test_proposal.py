@@ -49,7 +49,7 @@ def written(proposal):
     "text",
     [
         long(),
-        long("Filiale,Artikel,Datum,Menge", "%d.%m.%Y", german, ";").encode("cp1252"),
+        long("Filiale,Artikel,Datum,Menge", "%d.%m.%Y", german, ";").encode("utf-8-sig"),
         long(separator="\t").encode("utf-16"),
         long(day="%m/%d/%Y", number=lambda units: f'"{units:,}"'),
         long(day="%d/%m/%y"),
@@ -183,9 +183,22 @@ def test_emoji_do_not_make_a_utf8_file_look_like_a_code_page(tmp_path):
     assert proposal_for(tmp_path, text).sales["encoding"] == "utf-8"
 
 
-def test_a_guessed_code_page_is_shown_with_an_id_to_judge_it_by(tmp_path):
-    [note] = proposal_for(tmp_path, long().encode("cp1252")).notes
-    assert all(word in note for word in ("cp1252", "Brötchen", "`encoding`"))
+@pytest.mark.parametrize(("encoding", "sku"), [("cp1252", "Crème brûlée"), ("cp1250", "Čaj"), ("cp932", "緑茶")])
+def test_a_code_page_is_never_guessed(tmp_path, encoding, sku):
+    text = f"sku,date,units\n{sku},2024-01-01,1\n".encode(encoding)
+    with pytest.raises(SettingsError, match=rf"sales\.csv is not utf-8 text.*{encoding} for.*--encoding"):
+        proposal_for(tmp_path, text)
+    settings = written(proposal_for(tmp_path, text, settings={"encoding": encoding}))
+    assert read_all(tmp_path, settings).sales == [(sku, "2024-01-01", 1)]
+
+
+@pytest.mark.parametrize(
+    ("hints", "cause"),
+    [({"settings": {"encoding": "ansii"}}, "not a text encoding"), ({"exclude": ["sku"]}, "needs a value")],
+)
+def test_a_mistyped_flag_is_named(tmp_path, hints, cause):
+    with pytest.raises(SettingsError, match=cause):
+        proposal_for(tmp_path, long(), **hints)
 
 
 def test_a_product_called_total_is_kept(tmp_path):
