@@ -335,7 +335,9 @@ def _without_stored_days(ledger: Ledger, versions: Sequence[Version]) -> list[Ve
     for version in versions:
         days, best = version.stored, version
         # One that holds none of these days in its own files has no more of them than its base has.
-        for number in sorted({number for pair in days.items() for number in holders[pair]}, reverse=True):
+        candidates = [ledger.versions[number] for number in {n for pair in days.items() for n in holders[pair]}]
+        extended = {one.base for one in candidates if one.base and one.extends(ledger.versions[one.base])}
+        for number in sorted((one.number for one in candidates if one.number not in extended), reverse=True):
             contents = ledger.contents[number]
             if len(days) - len(contents) < len(best.stored):
                 own = {day: digest for day, digest in days.items() if day not in contents or contents[day][1] != digest}

@@ -1,7 +1,9 @@
 """Committing the stock counts and open orders. No fault in them refuses a night: it costs only some orders."""
 
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import pandas as pd
 
@@ -30,15 +32,15 @@ def take_in_stock(project: Project, draft: Snapshot, series: pd.DataFrame) -> tu
     counts = orders = None
     if settings.stock:
         reader = _Reader(project, series, problems)
-        counts = reader.table(STOCK_TABLE, settings.stock, (DATE, settings.sales.date), ON_HAND, draft)
+        counts = reader.table(STOCK_TABLE, settings.stock, reader.counts, draft)
         if settings.open_orders:
-            orders = reader.table(OPEN_ORDERS_TABLE, settings.open_orders, (ARRIVES,), QUANTITY, draft)
+            step = draft.commit.observed[-1][1] if draft.commit.observed else 0
+            first, last, coming = (pd.Timestamp(draft.commit.grid.last_day(step + by)) for by in (-STEPS_BACK, 0, 1))
+            orders = reader.table(OPEN_ORDERS_TABLE, settings.open_orders, partial(reader.orders, coming), draft)
             if orders is None:
                 counts = None  # Ordering without them would order them again.
             else:
-                last = draft.commit.observed[-1][1] if draft.commit.observed else 0
-                span = (pd.Timestamp(draft.commit.grid.last_day(step)) for step in (last - STEPS_BACK, last))
-                orders = _with_received(orders, reader.stored(OPEN_ORDERS_TABLE, draft), *span)
+                orders = _with_received(orders, reader.stored(OPEN_ORDERS_TABLE, draft), first, last)
         counts = reader.nothing(DATE, ON_HAND) if counts is None else counts
     return draft.with_table(STOCK_TABLE, counts).with_table(OPEN_ORDERS_TABLE, orders), problems
 
@@ -60,16 +62,18 @@ def _newest(tables: list[pd.DataFrame], dated: str) -> pd.DataFrame:
     return rows.sort_values([SERIES, dated], ignore_index=True)
 
 
-def _current_lists(deliveries: list[Delivery]) -> list[Delivery]:
-    """Files whose paths differ only in a date are versions of one list, and the last date stands."""
-    by_name = sorted(deliveries, key=lambda delivery: delivery.name)
-    return list({_DATE_IN_NAME.sub("*", delivery.name): delivery for delivery in by_name}.values())
+def _versions(deliveries: list[Delivery]) -> list[list[Delivery]]:
+    """Files whose paths differ only in a date are versions of one list, oldest first."""
+    lists = defaultdict(list)
+    for delivery in sorted(deliveries, key=lambda delivery: delivery.name):
+        lists[_DATE_IN_NAME.sub("*", delivery.name)].append(delivery)
+    return list(lists.values())
 
 
 class _Reader:
     def __init__(self, project: Project, series: pd.DataFrame, problems: list[Problem]) -> None:
         self._root, self._keys, self._problems = project.root, list(project.settings.sales.keys), problems
-        self._known = series_ids(series, self._keys)
+        self._known, self._date = series_ids(series, self._keys), project.settings.sales.date
 
     def nothing(self, dated: str, amount: str) -> pd.DataFrame:
         types = {**dict.fromkeys(self._keys, "str"), dated: "datetime64[ms]", amount: "float64", SERIES: "int64"}
@@ -80,36 +84,65 @@ class _Reader:
         return table if table is not None and list(table.columns[: len(self._keys)]) == self._keys else None
 
     def table(
-        self, name: str, source: SourceSettings, dated: tuple[str, ...], amount: str, draft: Snapshot
+        self, name: str, source: SourceSettings, read: Callable[..., pd.DataFrame], draft: Snapshot
     ) -> pd.DataFrame | None:
         """What was last committed stands in for a source that cannot be read."""
         try:
-            return self._read(name, source, tuple(dict.fromkeys(dated)), amount)
+            if not (deliveries := list_deliveries(source, self._root)):
+                raise DataError(f"There is no file at {redact(source.source)}. Restore it, or correct [{name}] source.")
+            return read(source, deliveries)
         except DataError as error:
             stored = self.stored(name, draft)
             fix = "Until then, " + ("nothing is ordered." if stored is None else "orders rest on what was last read.")
             self._problems.append(Problem(check=name, level="quarantine", found=str(error), fix=fix))
             return stored
 
-    def _read(self, name: str, source: SourceSettings, dated: tuple[str, ...], amount: str) -> pd.DataFrame:
-        if not (deliveries := list_deliveries(source, self._root)):
-            raise DataError(f"There is no file at {redact(source.source)}. Restore it, or correct [{name}] source.")
-        files, is_stock = [self.nothing(dated[0], amount)], name == STOCK_TABLE
-        for delivery in reversed(deliveries if is_stock else _current_lists(deliveries)):
+    def counts(self, source: SourceSettings, deliveries: list[Delivery]) -> pd.DataFrame:
+        files = [self.nothing(DATE, ON_HAND)]
+        for delivery in reversed(deliveries):
             runs = [files[0]]
-            for rows in read_amounts(delivery, source, self._keys, dated, amount, labels=[] if is_stock else [_ORDER]):
+            for rows in read_amounts(delivery, source, self._keys, tuple(dict.fromkeys([DATE, self._date])), ON_HAND):
                 table = in_series_order(rows.table, self._keys)
-                self._problems += self._faults(name, delivery.name, table, rows.unreadable, amount)
-                runs.append(table[files[0].columns] if is_stock else table.assign(**{_FILE: delivery.name}))
-                if is_stock and sum(map(len, runs)) > MOST_COUNTS:
+                self._problems += self._faults(STOCK_TABLE, delivery.name, table, rows.unreadable, ON_HAND)
+                runs.append(table[files[0].columns])
+                if sum(map(len, runs)) > MOST_COUNTS:
                     runs = [_last_two(pd.concat(runs))]
-            files += [_added_up(pd.concat(runs, ignore_index=True), DATE, amount)] if is_stock else runs[1:]
-            if is_stock and sum(map(len, files)) > MOST_COUNTS:
+            files.append(_added_up(pd.concat(runs, ignore_index=True), DATE, ON_HAND))
+            if sum(map(len, files)) > MOST_COUNTS:
                 return _last_two(_newest(files, DATE))
-        if not is_stock and len(files) > 1:
-            orders = self._unless_repeated(pd.concat(files[1:], ignore_index=True))
-            files[1:] = [_added_up(orders[files[0].columns], ARRIVES, amount)]
-        return _newest(files, dated[0])
+        return _newest(files, DATE)
+
+    def orders(self, coming: pd.Timestamp, source: SourceSettings, deliveries: list[Delivery]) -> pd.DataFrame:
+        """An order that is due after `coming` cannot have left its list by arriving."""
+        nothing = self.nothing(ARRIVES, QUANTITY)
+
+        def read(delivery: Delivery, problems: list[Problem]) -> pd.DataFrame:
+            runs = [nothing.assign(**{_ORDER: ""})]
+            for rows in read_amounts(delivery, source, self._keys, (ARRIVES,), QUANTITY, labels=[_ORDER]):
+                runs.append(in_series_order(rows.table, self._keys))
+                problems += self._faults(OPEN_ORDERS_TABLE, delivery.name, runs[-1], rows.unreadable, QUANTITY)
+            return pd.concat(runs, ignore_index=True).assign(**{_FILE: delivery.name})
+
+        lists, doubtful = [], []
+        for *earlier, last in _versions(deliveries):
+            lists.append(read(last, self._problems))
+            for before in (read(delivery, []) for delivery in earlier[-1:]):
+                doubtful.append(self._if_separate(before[before[ARRIVES] > coming], lists[-1]))
+        orders = pd.concat([self._unless_repeated(pd.concat(lists, ignore_index=True)), *doubtful], ignore_index=True)
+        return _newest([nothing, _added_up(orders[nothing.columns], ARRIVES, QUANTITY)], ARRIVES)
+
+    def _if_separate(self, before: pd.DataFrame, last: pd.DataFrame) -> pd.DataFrame:
+        """A version that repeats none of the orders still to come may be a purchase order of its own."""
+        same = [SERIES, _ORDER if (last[_ORDER] != "").all() else ARRIVES]
+        if before.empty or last.empty or len(before[same].merge(last[same])):
+            return before[:0]
+        found = f"{last[_FILE].iloc[0]} repeats none of the orders in {before[_FILE].iloc[0]} that are still to come"
+        fix = (
+            "Their series get no order. If it replaces that file, delete the earlier ones. If they add up, name "
+            "them by their order numbers, and put those in a column `order`."
+        )
+        self._problems.append(Problem(check=OPEN_ORDERS_TABLE, level="quarantine", found=found, fix=fix))
+        return before.assign(**{QUANTITY: float("nan")})
 
     def _unless_repeated(self, rows: pd.DataFrame) -> pd.DataFrame:
         """A series in two lists may have two orders, or one that has moved. Only their numbers can tell."""

@@ -16,7 +16,7 @@ from deepglo.tasks.onboarding import details, names
 from deepglo.tasks.onboarding.columns import Column
 from deepglo.tasks.onboarding.details import Question, shown
 from deepglo.tasks.onboarding.layout import Hints, Layout, NeedsAnswer
-from deepglo.tasks.onboarding.sample import Sample, take_sample
+from deepglo.tasks.onboarding.sample import Sample, is_plainly_latin, take_sample
 from deepglo.tasks.reports.wording import counted
 from deepglo.tasks.settings import UNANSWERED, Settings, parse_settings
 from deepglo.tasks.settings.forecasting import DEFAULT_HORIZON
@@ -168,7 +168,9 @@ def _sample(source: str, root: Path, hints: Hints, query: str | None) -> Sample:
     except DataError as error:
         if not isinstance(error.__context__, UnicodeError):
             raise
-        # A few accents fit many code pages, so only the user can tell.
+        if "encoding" not in settings.model_fields_set and is_plainly_latin(deliveries):
+            return _sample(source, root, replace(hints, settings={**hints.settings, "encoding": "cp1252"}), query)
+        # Other accents fit many code pages, so only the user can tell.
         usual = ", ".join(f"{name} for {place}" for name, place in _CODE_PAGES.items())
         doubt = f"{str(error).partition('. Save it')[0]}. Windows writes {usual}"
         message = f"{doubt}. Pass --encoding NAME, or save it as UTF-8."

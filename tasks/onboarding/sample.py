@@ -22,6 +22,7 @@ from deepglo_core.errors import DataError
 
 FILES = 40
 CELLS = 10_000_000
+ENCODING_BYTES = 32_000_000
 _CELLS_JUDGED = 60
 
 
@@ -48,8 +49,7 @@ class Sample:
 
 def take_sample(deliveries: list[Delivery], source: SourceSettings, named: Collection[str]) -> Sample:
     """`named` are columns that the user has named, which helps to tell the header from a title."""
-    newest_first = deliveries[::-1]
-    spread = newest_first[:: -(-len(deliveries) // FILES)]
+    spread = _spread(deliveries)
     if not source.query and "encoding" not in source.model_fields_set:
         with open_unpacked(deliveries[-1]) as file:
             if file.read(2) in (BOM_UTF16_LE, BOM_UTF16_BE):
@@ -71,6 +71,19 @@ def take_sample(deliveries: list[Delivery], source: SourceSettings, named: Colle
     is_whole = len(spread) == len(deliveries) and all(finder.is_whole for finder in finders)
     header, sheets = first.header, first.rival_sheets
     return Sample(first.delivery, encoding, header, sheets, date_headers, cells, columns, files, separator, is_whole)
+
+
+def _spread(deliveries: list[Delivery]) -> list[Delivery]:
+    return deliveries[::-1][:: -(-len(deliveries) // FILES)]
+
+
+def is_plainly_latin(deliveries: list[Delivery]) -> bool:
+    """Whether the Western and the Central European code page read them alike, as they do German."""
+    start = b""
+    for delivery in (spread := _spread(deliveries)):
+        with open_unpacked(delivery) as file:
+            start += file.read(ENCODING_BYTES // len(spread))
+    return start.decode("cp1252", "replace") == start.decode("cp1250", "replace")
 
 
 def _excerpts(finder: "_HeaderFinder", source: SourceSettings, budget: int) -> Iterator[Cells]:

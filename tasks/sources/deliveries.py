@@ -54,13 +54,12 @@ def _find(source: str, root: Path, timeout_minutes: float = TIMEOUT_MINUTES) -> 
     location = expand(source).removeprefix("file://")
     if "://" in location:
         return _remote_files(source, location, timeout_minutes)
-    found = []
+    found, inside = [], str(root).rstrip("/") + "/"
     for path in _local_files(os.path.expanduser(location), root):  # noqa: PTH111 (a pattern is not a path)
         with suppress(FileNotFoundError):
             status = path.stat()
-            name = path.relative_to(root) if path.is_relative_to(root) else path
             stamp = f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
-            found.append(Delivery(name.as_posix(), str(path), stamp, status.st_mtime))
+            found.append(Delivery(str(path).removeprefix(inside), str(path), stamp, status.st_mtime))
     return found
 
 

@@ -84,6 +84,12 @@ class Version(BaseModel, frozen=True):
         """The days between their spans: 0 or less if they overlap."""
         return max(self.span[0] - other.span[1], other.span[0] - self.span[1]) if self.span and other.span else inf
 
+    def extends(self, older: Version) -> bool:
+        """Whether it is based on the other and has all its days, as the next export of all history does."""
+        return self.base == older.number and all(
+            any(start <= first and last <= stop for start, stop in self.days) for first, last in older.days
+        )
+
     def summary(self) -> dict[str, object]:
         first, last = map(str, self.dates) if self.span else (None, None)
         shown = self.model_dump(mode="json", include={"name", "version", "arrived", "rows", "units", "state", "reason"})
@@ -170,14 +176,19 @@ class Ledger:
 
     def pieces(self, rules: Rules) -> dict[int, list[Piece]]:
         """For each day, what the versions that count give, oldest first, less what plainly makes no difference."""
-        counted = [v for v in self.versions.values() if v.state == "counts" and v.shape == rules.shape]
+        shape = rules.shape
+        counted = [v for v in self.versions.values() if v.state == "counts" and v.shape == shape]
         taken: dict[int, set[int]] = defaultdict(set)
         seen: dict[int, set[tuple[int, tuple[int, int]]]] = defaultdict(set)
         newest_part: dict[str, dict[int, int]] = {v.folder: {} for v in counted if v.removed}
-        pieces = defaultdict(list)
+        pieces, following = defaultdict(list), dict[int, Version]()
         for version in sorted(counted, key=lambda version: version.order, reverse=True):
-            contents = self.contents[version.number]
+            contents, newer = self.contents[version.number], following.get(version.file)
             rewritten = newest_part.get(version.folder) if newest_part else None
+            following[version.file] = version
+            if rewritten is None and newer and newer.extends(version):
+                # Only the days that the next version changed can be news.
+                contents = {day: contents[day] for day in newer.stored if day in contents}
             for day, content in contents.items() - seen[version.file]:
                 is_rewritten = version.removed and rewritten and rewritten.get(day, 0) >= version.removed
                 if day not in taken[version.file] and not is_rewritten:

@@ -110,7 +110,6 @@ def test_a_code_page_and_coded_returns_write_nothing_until_flags_settle_them(fol
 )
 def test_real_exports_give_the_right_answers(tmp_path, name, answer):
     path, flags = SHARED / "exports" / name, ["--date-order=day-first"] * (name == "semicolon_bom.csv")
-    flags += ["--encoding=cp1252"] * (name == "umsatz_bericht.csv")
     if name == "products_as_columns.csv":
         flags = [f"--demand={product}" for product in path.read_text().split(",")[1:9]]
     deepglo("init", path, "--project", tmp_path, *flags)

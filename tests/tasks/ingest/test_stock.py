@@ -87,9 +87,9 @@ def lists(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["open_2024-01-{}.csv", "202401{}_0200 open.csv", "2024/01/{}/open.csv"])
-def test_the_last_version_of_a_list_stands_whatever_it_repeats_and_other_lists_add_up(lists, name):
+def test_the_last_version_of_a_list_stands_and_other_lists_add_up(lists, name):
     lists.write(name.format(21), f"{NO_ORDERS}A,w,{day(24)},100\n", "open")
-    lists.write(name.format(20), f"{NO_ORDERS}A,w,{day(22)},100\nA,x,{day(23)},100\n", "open")
+    lists.write(name.format(20), f"{NO_ORDERS}A,w,{day(24)},100\nA,x,{day(23)},100\n", "open")
     lists.write("acme.csv", f"{NO_ORDERS}A,y,{day(26)},7\n", "open")
     assert orders(lists)["on_order"].tolist() == [100, 0, 7, 0]
     assert orders(lists.write(name.format(22), NO_ORDERS, "open"))["on_order"].tolist() == [0, 0, 7, 0]
@@ -110,6 +110,16 @@ def test_a_series_in_two_lists_gets_no_order_unless_their_numbers_differ(lists, 
     else:
         message = problem(lists.report, "open_orders").message
         assert all(words in message for words in ("open/a.csv", "open/b.csv", 'sku "w"', "`order`"))
+
+
+@pytest.mark.parametrize(("numbers", "unordered"), [(None, True), ((1, 2), True), ((1, 1), False)])
+def test_a_purchase_order_named_by_its_date_does_not_quietly_replace_the_one_before(lists, numbers, unordered):
+    for place, due in enumerate([24, 25]):
+        table = pd.DataFrame({"store": "A", "sku": ["w"], "arrives": day(due), "quantity": 100})
+        lists.write(f"po_2024-01-2{place}.csv", table.assign(order=numbers[place]) if numbers else table, "open")
+    assert orders(lists)["quantity"].isna().tolist() == [unordered, False, False, False]
+    if unordered:
+        assert "po_2024-01-20.csv" in problem(lists.report, "open_orders").message
 
 
 def test_without_the_open_orders_nothing_is_ordered_until_they_have_once_been_read(chain):

@@ -49,7 +49,7 @@ def written(proposal):
     "text",
     [
         long(),
-        long("Filiale,Artikel,Datum,Menge", "%d.%m.%Y", german, ";").encode("utf-8-sig"),
+        long("Filiale,Artikel,Datum,Menge", "%d.%m.%Y", german, ";").encode("cp1252"),
         long(separator="\t").encode("utf-16"),
         long(day="%m/%d/%Y", number=lambda units: f'"{units:,}"'),
         long(day="%d/%m/%y"),
@@ -184,7 +184,7 @@ def test_emoji_do_not_make_a_utf8_file_look_like_a_code_page(tmp_path):
 
 
 @pytest.mark.parametrize(("encoding", "sku"), [("cp1252", "Crème brûlée"), ("cp1250", "Čaj"), ("cp932", "緑茶")])
-def test_a_code_page_is_never_guessed(tmp_path, encoding, sku):
+def test_a_code_page_that_is_in_doubt_is_asked_for(tmp_path, encoding, sku):
     text = f"sku,date,units\n{sku},2024-01-01,1\n".encode(encoding)
     with pytest.raises(SettingsError, match=rf"sales\.csv is not utf-8 text.*{encoding} for.*--encoding"):
         proposal_for(tmp_path, text)
