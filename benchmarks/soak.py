@@ -33,6 +33,7 @@ from deepglo.deployments.server.local import NO_ANALYTICS, local_server
 from deepglo.deployments.server.session import check_server, prefect_environment, prefect_session
 from deepglo.tasks import ingest
 from deepglo.tasks.project import Project
+from deepglo.tasks.store.cache import read_small
 
 NIGHTS = 365
 CALM = "calm"
@@ -72,6 +73,7 @@ def run_night(root: Path, run_id: UUID, on_wait: dict[Path, str], kill_after: fl
 
     from deepglo.flows.nightly import nightly
 
+    read_small.cache_clear()  # A real night starts in a new process.
     started, cpu = time.monotonic(), time.process_time()
     if kill_after is not None:
         killer = Timer(kill_after, os.kill, [os.getpid(), 9])

@@ -74,6 +74,7 @@ def assemble(
     history = now - start
     shown, shown_history = slice(margin, None), slice(margin, history)
     cells = delivered.cells(start, stop, [DEMAND, *roles.known, *roles.past])
+    opening = _year_of_opening(cells, profile)
     _hide_answers(cells, profile)
     plan = delivered.plan(start, stop) if roles.known else None
     plan, price_factors = _take_price_changes(cells, delivered, profile, plan)
@@ -101,7 +102,7 @@ def assemble(
     # Exceptions go on last, so that a promotion that has ended is not taken for the regular value.
     exceptions = list(_planned(cells, delivered, profile, None if plan is None else plan[~plan[COMPLETE]]))
     if roles.open:
-        fill_open(cells, delivered, profile, closed)
+        fill_open(cells, delivered, profile, closed, opening)
     _fill_gaps(cells, profile)
     for column, values, wins in exceptions:
         _overlay(cells.values[column], values, wins)
@@ -272,15 +273,23 @@ def store_days(series: pd.DataFrame, profile: SourceProfile, start: int, stop: i
     return per_series(reported), per_series(held), per_series(closed)
 
 
-def fill_open(cells: CellGrid, delivered: Delivered, profile: SourceProfile, closed: Flags) -> None:
+def _year_of_opening(cells: CellGrid, profile: SourceProfile) -> Floats | None:
+    """The `open` column as it was delivered, if the cells go back far enough to save reading it again."""
+    year = cells.between(profile.as_of + 1 - YEAR_OF_HOLIDAYS, profile.as_of + 1)
+    return year.values[profile.roles.open].copy() if profile.roles.open and year.shape[1] == YEAR_OF_HOLIDAYS else None
+
+
+def fill_open(
+    cells: CellGrid, delivered: Delivered, profile: SourceProfile, closed: Flags, year: Floats | None
+) -> None:
     """Where the `open` column has no value, the store keeps to its habits."""
     column = str(profile.roles.open)
     values, history = cells.values[column], profile.as_of + 1 - cells.start
     unstated = ~np.isfinite(values)
     if profile.axis.daily and unstated[:, history:].any():
-        year = delivered.cells(profile.as_of + 1 - YEAR_OF_HOLIDAYS, profile.as_of + 1, [column])
-        shut, stated = year.values[column] == 0, np.isfinite(year.values[column])
-        dates = profile.axis.dates(year.start, cells.start + cells.shape[1])
+        start = profile.as_of + 1 - YEAR_OF_HOLIDAYS
+        year = delivered.cells(start, profile.as_of + 1, [column]).values[column] if year is None else year
+        shut, stated, dates = year == 0, np.isfinite(year), profile.axis.dates(start, cells.stop)
         places = profile.calendar.places(delivered.series)
         # The series of a store mostly open on the same days, so each pattern is judged once.
         kinds, examples = _alike(np.packbits(shut, axis=1), np.packbits(stated, axis=1), _numbered(places)[:, None])

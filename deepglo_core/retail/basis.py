@@ -16,7 +16,6 @@ from deepglo_core.parts.numerics import (
     last_steps,
     normal_equations,
     solve_firm_ridge,
-    solve_ridge,
     solve_shared_ridge,
     trailing_mean,
 )
@@ -184,22 +183,24 @@ def advance(
     state: BasisState, tcn: BasisTCN, days: Days, dates: range
 ) -> tuple[BasisState, list[Tensor], list[Tensor]]:
     """Take in `dates`, one at a time. Also returns both parts of the forecast made before each."""
-    linear, corrections = [], []
-    for date in dates:
+    linear, corrections, span = [], [], slice(dates.start, dates.stop)
+    # All that does not depend on the day before is worked out for every day at once.
+    inverses = torch.linalg.inv(days.gram[span] + state.pull.diag())
+    changes, weights = days.design[span] - days.usual_design[span], days.weight[span].tolist()
+    state = replace(state, coefficients=state.coefficients.clone(), covariance=state.covariance.clone())
+    for date, inverse, drivers, weight in zip(dates, inverses, changes, weights, strict=True):
         forecast, correction = forecast_basis(state, tcn, days, date)
         linear.append(forecast)
         corrections.append(correction)
-        expected = tcn.corrected(forecast, correction)[:, 0]
-        column = solve_ridge(days.gram[date], days.moment[date], state.pull, expected)
-        drivers, weight = days.design[date] - days.usual_design[date], days.weight[date]
+        column = inverse @ days.moment[date].addcmul(state.pull, tcn.corrected(forecast, correction)[:, 0])
         miss, direction = column - drivers @ state.coefficients, state.covariance @ drivers
-        gain = direction * weight / (1 + weight * (drivers @ direction))
+        gain = weight / (1 + weight * float(drivers @ direction))
+        state.coefficients.addr_(direction, miss, alpha=gain)
+        state.covariance.addr_(direction, direction, alpha=-gain)
         state = replace(
             state,
             basis=torch.cat([state.basis, column[:, None]], 1),
             misses=torch.cat([state.misses, (miss * weight)[:, None]], 1),
-            coefficients=state.coefficients.addr(gain, miss),
-            covariance=state.covariance.addr(gain, direction, alpha=-1),
         )
     return state, linear, corrections
 

@@ -140,6 +140,7 @@ class Factors(Abilities):
         panel = self.schema.read(panel)
         return self.reference.sums(panel, Sales.of(panel, self.schema), self.reference.places(panel), self.schema, days)
 
+    @torch.inference_mode()
     def rolled(self, history: History, sums: FactorSums) -> Factors:
         end = len(sums.gram)
         plan, _ = within_experience(average_plan(sums.plan, self.schema), end, self.plan_range)

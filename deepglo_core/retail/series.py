@@ -15,7 +15,7 @@ from torch.nn import functional
 
 from deepglo_core.data.panel import Floats, Panel
 from deepglo_core.parts.covariates import DAY, Schema, calendar_features, log_price, season_length
-from deepglo_core.parts.numerics import trailing_count, trailing_mean, trailing_sum
+from deepglo_core.parts.numerics import trailing_count, trailing_sum
 from deepglo_core.settings import FORMAT_1, RetailConfig
 
 PLAN_MARGIN = 3
@@ -118,7 +118,9 @@ def lifted(sold: Tensor, seen: Tensor, out: Tensor, width: int) -> Tensor:
     lost = out.where(~flagged, FLAGGED_SHARE)
     # The days in stock alone would not do: it is the good days that run out.
     pace = trailing_sum(sold, width) / trailing_sum(seen - lost, width).clamp(min=1)
-    usual = pace.maximum(trailing_mean(sold, seen * (out == 0), width))
+    stocked = seen * (out == 0)
+    in_stock = trailing_sum(sold * stocked, width).div_(trailing_count(stocked, width).clamp_(min=1e-6))
+    usual = pace.maximum(in_stock)
     return (sold + lost * usual).maximum(usual * flagged)
 
 

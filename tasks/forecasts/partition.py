@@ -89,7 +89,7 @@ class Forecasting:
         found = known.any(1)
         last = panel.dates.to_numpy().astype("datetime64[D]")[panel.history - 1 - known[:, ::-1].argmax(1)]
         if not found.all() and panel.history < self.history.length and hasattr(self.history, "last_observed"):
-            return np.where(found, last, self.history.last_observed(partition))
+            return np.asarray(np.where(found, last, self.history.last_observed(partition)))
         return np.where(found, last, np.datetime64("NaT", "D"))
 
     def _methods(self, model: Forecast, panel: Panel, last_sales: NDArray[np.datetime64]) -> NDArray[np.str_]:

@@ -249,7 +249,8 @@ class _Staging:
         )
 
     def _choose_grid(self) -> None:
-        days = {day for version in self.ledger.listed if version.state == "counts" for day in within(version.days)}
+        spans = {span for version in self.ledger.listed if version.state == "counts" for span in version.days}
+        days = set(within({first: (first, last) for first, last in sorted(spans)}.values()))
         grid = drafting.grid_of(self.sales, days, self.draft.commit.grid)
         if grid != self.draft.commit.grid:
             # The plan and the new items are kept by step.

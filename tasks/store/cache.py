@@ -8,7 +8,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from pathlib import Path
 
 import numpy as np
@@ -175,15 +175,29 @@ def _write_tally(path: Path, tally: Tally) -> None:
     write_cached(path, pa.table(columns | {name: counts[units, steps] for name, counts in tally.measures.items()}))
 
 
+SMALL_BYTES = 32_000
+
+
+@lru_cache(maxsize=512)
+def read_small(path: Path, modified: int) -> pa.Table:
+    """A night asks for the same counts a dozen times, and opening a small file is most of the work."""
+    return read_table(path)
+
+
+def _read_counts(snapshot: Snapshot, block: Block, key: str) -> pa.Table:
+    path = _tally_path(snapshot, block, key)
+    with suppress(FileNotFoundError, DamagedTable):
+        if (status := path.stat()).st_size < SMALL_BYTES:
+            return read_small(path, status.st_mtime_ns)
+    return read_cached(path, partial(fill, snapshot, damaged=block))
+
+
 def read_tally(snapshot: Snapshot, key: str, start: int | None = None, stop: int | None = None) -> Tally:
     """The counts of some steps, by default all."""
     if start is None or stop is None:
         blocks = snapshot.commit.blocks
         start, stop = (blocks[0].start, blocks[-1].stop) if blocks else (0, 1)
-    tables = [
-        read_cached(_tally_path(snapshot, block, key), partial(fill, snapshot, damaged=block))
-        for block in blocks_between(snapshot, start, stop)
-    ]
+    tables = [_read_counts(snapshot, block, key) for block in blocks_between(snapshot, start, stop)]
     empty = pa.schema({_UNIT: pa.string(), _STEP: pa.int64(), "rows": pa.float64()}).empty_table()
     rows = pa.concat_tables([empty, *tables], promote_options="default").to_pandas(use_threads=False)
     rows = rows[rows[_STEP].between(start, stop - 1)]

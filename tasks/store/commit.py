@@ -164,7 +164,7 @@ def digest_of(*values: object) -> str:
 
 
 def commit_folder(root: Path, number: int) -> Path:
-    return root / "commits" / f"{number:06d}"
+    return root / f"commits/{number:06d}"
 
 
 def commit_numbers(root: Path) -> list[int]:
