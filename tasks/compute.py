@@ -43,9 +43,8 @@ _UNWATCHED = {
 
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _MIB = 1 << 20
-# glibc's M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_MAX and M_ARENA_MAX, from malloc.h.
-# With one arena and no mapping, the pages of even a large array are kept for the next.
-_MALLOC_OPTIONS = {-1: 1024 * _MIB, -2: 64 * _MIB, -4: 0, -8: 1}
+# glibc's M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD, from malloc.h.
+_MALLOC_OPTIONS = {-1: 1024 * _MIB, -2: 64 * _MIB, -3: 32 * _MIB}
 
 
 @contextmanager

@@ -12,7 +12,7 @@ import pandas as pd
 
 from deepglo_core.data.cells import GAP, NEVER, CellGrid, Ints
 from deepglo_core.data.panel import Flags, History
-from deepglo_core.data.plan import COMPLETE, FROM, TO, among, match_nothing, scopes_named
+from deepglo_core.data.plan import COMPLETE, FROM, TO, among, is_in, match_nothing, scopes_named
 from deepglo_core.data.source_profile import SourceProfile, Tally, store_candidates, with_switches
 from deepglo_core.settings import Roles
 
@@ -268,9 +268,9 @@ class Announcements(Assortment):
         kept, all_known = np.ones((2, len(rows)), bool)
         for key in self.keys:
             known = self.known_ids(key)
-            unknown = (rows[key] != "") & ~rows[key].isin(known)
+            unknown = (rows[key] != "") & ~is_in(rows[key], known)
             may_be_added = rows[COMPLETE] | (rows[OFFERED] & (key not in (self.store, *self.described_keys)))
-            kept &= (~unknown | (may_be_added & ~_loosely(rows[key]).isin(_loosely(known)))).to_numpy(bool)
+            kept &= (~unknown | (may_be_added & ~is_in(_loosely(rows[key]), _loosely(known)))).to_numpy(bool)
             all_known &= ~unknown.to_numpy(bool)
         # A complete plan may cross every store with every item, so there only a price or a listing puts one on sale.
         sound: Flags = kept & ~(all_known & (rows[COMPLETE] & ~rows[OFFERED]).to_numpy(bool))

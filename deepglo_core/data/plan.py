@@ -76,6 +76,11 @@ def among(table: pd.DataFrame, others: pd.DataFrame, columns: Sequence[str]) -> 
     return np.isin(own, theirs)
 
 
+def is_in(ids: "pd.Series[str] | pd.Index[str]", others: "pd.Series[str] | pd.Index[str]") -> Flags:
+    """`isin` for many ids. pandas would convert `others` one value at a time."""
+    return np.asarray(pd.Index(others, dtype=str).unique().get_indexer(pd.Index(ids, dtype=str)) >= 0)
+
+
 def row_hashes(table: pd.DataFrame, columns: Sequence[str]) -> Ints:
     """Equal for rows with the same text in `columns`, and so for all rows if there are none."""
     if not columns:

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from deepglo_core.data.panel import Panel
+from deepglo_core.data.plan import is_in
 from deepglo_core.forecaster import Stored
 from deepglo_core.parts.numerics import last_steps, trailing_sum, weighted_mean
 from deepglo_core.retail.series import Sales, Series
@@ -140,7 +141,7 @@ class GroupSums:
 
     def only_for(self, table: pd.DataFrame) -> GroupSums:
         """The groups that some series of `table` is in."""
-        kept = {grouping: names.isin(group_names(table, grouping)) for grouping, names in self.names.items()}
+        kept = {grouping: is_in(names, group_names(table, grouping)) for grouping, names in self.names.items()}
         return GroupSums(
             {grouping: self.names[grouping][rows] for grouping, rows in kept.items()},
             {grouping: self.sums[grouping][torch.from_numpy(rows)] for grouping, rows in kept.items()},

@@ -25,7 +25,7 @@ from deepglo.tasks.validation.report import Problem
 from deepglo_core.data.calendar import Calendar
 from deepglo_core.data.links import KEY, LIKE, NEW, OLD
 from deepglo_core.data.new_items import LAUNCH, LINGER_DAYS, Announcements, NewItems
-from deepglo_core.data.plan import FROM, among, match_nothing, spell_scope
+from deepglo_core.data.plan import FROM, among, is_in, match_nothing, spell_scope
 from deepglo_core.errors import DataError
 
 
@@ -182,7 +182,7 @@ def take_in_links(project: Project, draft: Snapshot, series: pd.DataFrame) -> tu
 def _is_unusable(rows: pd.DataFrame, series: pd.DataFrame) -> pd.Series:
     unusable = (rows["kind"] == "replaces") & rows.duplicated(["key", "old", "kind"])
     for key, own in rows.groupby("key"):
-        unusable[own.index] |= ~own["old"].isin(series[key]) & ~own["old"].isin(own["new"])
+        unusable[own.index] |= ~is_in(own["old"], series[key]) & ~is_in(own["old"], own["new"])
     return unusable
 
 

@@ -82,13 +82,11 @@ def to_frame(tables: Iterable[pa.Table], schema: pa.Schema) -> pd.DataFrame:
 
 def repeated(cells: Ints) -> Flags:
     """Which of some numbers, all at least 0, occur more than once."""
-    if cells.max(initial=0) > 4 * len(cells):
-        cells = pd.factorize(cells)[0]
-    given = np.zeros(cells.max(initial=0) + 1, bool)
-    given[cells] = True
-    # Most files have no repeats, which this shows in a fraction of the time that counting takes.
-    if np.count_nonzero(given) == len(cells):
+    # Most files have no repeats, which sorting shows in a fraction of the time that hashing takes.
+    if np.diff(np.sort(cells)).all():
         return np.zeros(len(cells), bool)
+    if cells.max() > 4 * len(cells):
+        cells = pd.factorize(cells)[0]
     return np.asarray((np.bincount(cells) > 1)[cells])
 
 

@@ -17,6 +17,7 @@ from deepglo.tasks.validation.report import LIKELY_LINKS, Level, Problem
 from deepglo_core.data.cells import DEMAND, NEVER
 from deepglo_core.data.links import KEY, NEW, OLD
 from deepglo_core.data.panel import Mapper
+from deepglo_core.data.plan import is_in
 from deepglo_core.data.source_profile import WHOLE_SOURCE
 
 SHORT_HISTORY = 28
@@ -183,7 +184,7 @@ def likely_links(history: StoredHistory, mapper: Mapper) -> Iterator[Problem]:
     is_recent = series[FIRST].between(max(profile.as_of - recent, profile.first + handover), profile.as_of)
     for key in profile.keys if is_recent.any() else ():
         linked = set() if links is None else set(links.loc[links[KEY] == key, [NEW, OLD]].to_numpy().ravel())
-        fresh = series[is_recent & ~series[key].isin({*linked, *series.loc[~is_recent, key].unique()})]
+        fresh = series[is_recent & ~series[key].isin(linked) & ~is_in(series[key], series.loc[~is_recent, key])]
         counts = fresh[FIRST].value_counts()
         days = counts.index[(counts >= MATERIAL_SHARE * len(series)) | (key == profile.store)]
         if days.empty:
