@@ -1,4 +1,4 @@
-"""Measure cost at scale beside the peers and release 0.1.0, and rewrite the tables in docs/scale.md.
+"""Measure cost at scale beside LightGBM and release 0.1.0, and rewrite the tables in docs/scale.md.
 
 python benchmarks/scale.py DATA_FOLDER --work FOLDER
 
@@ -33,10 +33,9 @@ from deepglo.tasks.project import Project
 from deepglo.tasks.store import SalesStore
 
 HERE = Path(__file__).resolve().parent
-TWO_YEARS, FIVE_YEARS = 730, 1826
+DAYS = 730
 FEW_STEPS = 100
 """For the projects whose training is not reported. A night costs the same however long its model was trained."""
-CHRONOS_EVERY = 500
 
 
 @dataclass(frozen=True)
@@ -55,8 +54,6 @@ class Benchmark:
             "one-thread": partial(self.night, "small", threads=1),
             "one-worker": partial(self.night, "small", workers=1),
             "two-workers": partial(self.night, "small", workers=2),
-            "long-first": partial(self.first_run, "long"),
-            "long-night": partial(self.night, "long"),
             **{
                 f"{name}-{job}{ending}": partial(measure, name, release)
                 for name in ("large", "m5")
@@ -65,18 +62,17 @@ class Benchmark:
             },
             "m5-served": self.served_night,
             "m5-model": lambda: self.json_of(sys.executable, "scale_model.py", self.project("m5"), threads=1),
-            "chronos2": partial(self.peer, "chronos2", CHRONOS_EVERY, 1),
-            "lightgbm": partial(self.peer, "lightgbm", 1, *sorted({1, CPU_COUNT})),
+            "lightgbm": self.lightgbm,
         }
 
     def project(self, name: str, release: str = CURRENT) -> Path:
         """Its folder. The sources are written once, and both releases have them."""
-        series, days = self.series // (1 if name == "large" else 10), FIVE_YEARS if name == "long" else TWO_YEARS
-        sources = self.work / "sources" / (name if name == "m5" else f"simulated-{series}x{days}")
+        series = self.series // (1 if name == "large" else 10)
+        sources = self.work / "sources" / (name if name == "m5" else f"simulated-{series}x{DAYS}")
         if name == "m5":
             projects.write_m5(sources, Task(name, self.data, self.bench))
         else:
-            projects.write_simulated(sources, series, days)
+            projects.write_simulated(sources, series, DAYS)
         if not (root := self.work / release / sources.name).exists():
             shutil.copytree(sources, root, copy_function=os.link)
         return root
@@ -109,9 +105,9 @@ class Benchmark:
         with serving(self.project("m5"), environment_of(CURRENT, self.work)):
             return self.night("m5", served=True)
 
-    def peer(self, name: str, every: int, *threads: int) -> Figures:
-        arguments = self.bench, self.data, name, every, *threads
-        return self.json_of(self.peer_python, "scale_peers.py", *arguments, threads=max(threads))
+    def lightgbm(self) -> Figures:
+        arguments = self.bench, self.data, *sorted({1, CPU_COUNT})
+        return self.json_of(self.peer_python, "scale_peers.py", *arguments, threads=CPU_COUNT)
 
     @staticmethod
     def json_of(python: Path | str, script: str, *arguments: object, threads: int) -> Figures:
@@ -147,8 +143,8 @@ def main() -> None:
     parser.add_argument("--bench", type=Path, help="by default, `bench` beside the data folder")
     parser.add_argument("--results", type=Path, default=RESULTS / "scale")
     parser.add_argument("--page", type=Path, default=DOCS / "scale.md")
-    parser.add_argument("--peer-python", type=Path, default=sys.executable, help="has lightgbm and chronos-forecasting")
-    parser.add_argument("--series", type=int, default=1_000_000, help="in the large project; the others have a tenth")
+    parser.add_argument("--peer-python", type=Path, default=sys.executable, help="has lightgbm")
+    parser.add_argument("--series", type=int, default=1_000_000, help="in the large project; the small has a tenth")
     parser.add_argument("--only", nargs="+", metavar="NAME", help="the tables need them all")
     parser.add_argument("--again", nargs="+", metavar="NAME", default=[], help="measure these although they are kept")
     options = parser.parse_args()

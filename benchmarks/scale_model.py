@@ -6,7 +6,6 @@ python scale_model.py PROJECT
 import json
 import sys
 import time
-from functools import cache
 from statistics import median
 
 import torch
@@ -18,19 +17,10 @@ from deepglo.tasks.store import SalesStore
 from deepglo_core.data.panel import History
 from deepglo_core.forecaster import Runtime, forecast_partition
 from deepglo_core.models import load_forecaster
+from deepglo_core.partitions import ReadOnce
 
 DECILES = [level / 10 for level in range(1, 10)]
 REPEATS = 3
-
-
-class InMemory:
-    """A history that keeps what it has read, as the peers hold their data."""
-
-    def __init__(self, history: History) -> None:
-        self._history, self.read = history, cache(history.read)
-
-    def __getattr__(self, name: str) -> object:
-        return getattr(self._history, name)
 
 
 def main(folder: str) -> None:
@@ -47,9 +37,9 @@ def main(folder: str) -> None:
             forecast_partition(rolled, history, model.horizon, DECILES, "cpu", partition)
         return time.perf_counter() - began
 
-    histories = {"in_memory": InMemory(stored), "from_store": stored}
-    seconds(histories["in_memory"])
-    figures = {name: median(seconds(history) for _ in range(REPEATS)) for name, history in histories.items()}
+    # The first pass reads the store, as a night does. The second has its data in memory, as LightGBM has.
+    passes = [(seconds(history := ReadOnce(stored, model)), seconds(history)) for _ in range(REPEATS)]
+    figures = dict(zip(("from_store", "in_memory"), map(median, zip(*passes, strict=True)), strict=True))
     print(json.dumps({"series": stored.series_count, **figures}))
 
 

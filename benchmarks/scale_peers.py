@@ -1,8 +1,8 @@
-"""Time a peer's forecast of `m5`, in the peers' own environment, and print one line of JSON.
+"""Time LightGBM's forecast of `m5`, in the peers' own environment, and print one line of JSON.
 
-python scale_peers.py BENCH_FOLDER DATA_FOLDER lightgbm|chronos2 EVERY THREADS...
+python scale_peers.py BENCH_FOLDER DATA_FOLDER THREADS...
 
-The peer is trained once, on the most threads, and then forecasts on each number of them.
+It is trained once, on the most threads, and then forecasts on each number of them.
 """
 
 import json
@@ -11,13 +11,13 @@ import time
 from pathlib import Path
 
 
-def main(bench: str, data: str, name: str, every: str, *threads: str) -> None:
+def main(bench: str, data: str, *threads: str) -> None:
     sys.path.insert(0, bench)
     import peers
 
     counts = [int(count) for count in threads]
-    task = peers.load("m5", Path(bench) / "tasks.toml", Path(data), int(every))
-    predict = getattr(peers, name)(task, max(counts))
+    task = peers.load("m5", Path(bench) / "tasks.toml", Path(data), 1)
+    predict = peers.lightgbm(task, max(counts))
     # The peers' script fixes the threads when it trains. Changing them in the closure saves training again.
     variables = dict(zip(predict.__code__.co_freevars, predict.__closure__, strict=True))
     seconds = {}

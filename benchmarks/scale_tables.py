@@ -39,16 +39,13 @@ def tables(results: Results) -> str:
 
 def _against_peers(results: Results) -> Iterator[tuple[str, str]]:
     model, night = results["m5-model"], results["m5-served"]
-    for name, title in (("lightgbm", "LightGBM"), ("chronos2", "Chronos-2")):
-        peer = results[name]
-        theirs = 1000 * peer["seconds"]["1"] / peer["series"]
-        ours, with_reading = (1000 * model[way] / model["series"] for way in ("in_memory", "from_store"))
-        yield (
-            f"Model forecast time on `m5` against {title}"
-            + (f" (on {peer['series']:,} of its series)" if peer["series"] < model["series"] else ""),
-            f"{theirs / ours:,.0f}× faster: {ours:.3f} s against {theirs:,.2f} s for 1,000 series on one thread. "
-            f"{theirs / with_reading:,.0f}× with reading from the store",
-        )
+    theirs = 1000 * results["lightgbm"]["seconds"]["1"] / results["lightgbm"]["series"]
+    ours, with_reading = (1000 * model[way] / model["series"] for way in ("in_memory", "from_store"))
+    yield (
+        "Model forecast time on `m5` against LightGBM",
+        f"{theirs / ours:,.1f}× faster: {ours:.3f} s against {theirs:,.2f} s for 1,000 series on one thread. "
+        f"{theirs / with_reading:,.1f}× with reading from the store",
+    )
     cores = night["hardware"]["cores"]
     predicting = results["lightgbm"]["seconds"][str(cores)]
     yield (
@@ -58,7 +55,7 @@ def _against_peers(results: Results) -> Iterator[tuple[str, str]]:
 
 
 def _at_scale(results: Results) -> Iterator[tuple[str, str]]:
-    first, large, small, long = (results[name] for name in ("large-first", "large-night", "small-night", "long-night"))
+    first, large, small = (results[name] for name in ("large-first", "large-night", "small-night"))
     for title, phase in (("First load", _phase(first, LOADING)), ("Training", _phase(first, TRAINING))):
         yield f"{title}, {_size(first)}", _cost(phase)
     yield f"A night, {_size(large)}", _cost(large)
@@ -67,7 +64,6 @@ def _at_scale(results: Results) -> Iterator[tuple[str, str]]:
     yield _slowdown(f"{more}: a night's time", large, small)
     memory = large["peak"] / small["peak"]
     yield f"{more}: a night's memory", f"{memory:.2f}×"
-    yield _slowdown("2 → 5 years of history: a night's time", long, small)
     for kind, one, two in (
         ("workers", "one-worker", "two-workers"),
         ("threads", "one-thread", "small-night"),
@@ -98,7 +94,6 @@ def _slowdown(measure: str, slower: Figures, faster: Figures) -> tuple[str, str]
 def _runs(results: Results) -> Iterator[Row]:
     titles = {
         "small-night": "Night",
-        "long-night": "Night",
         "one-thread": "Night on one thread",
         "one-worker": "Night on one worker",
         "two-workers": "Night on two workers",
