@@ -33,7 +33,7 @@ from deepglo.tasks.morning.review import review_draft
 from deepglo.tasks.morning.verdict import judge
 from deepglo.tasks.project import Project
 from deepglo.tasks.settings import parse_settings
-from deepglo.tasks.training.fitting import register, train_factors, train_hybrid
+from deepglo.tasks.training import register, train_factors, train_hybrid
 from deepglo_core.data.frames import history_from_frame
 from deepglo_core.data.panel import Floats, History, in_turn
 from deepglo_core.forecaster import Forecaster, Runtime

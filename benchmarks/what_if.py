@@ -27,7 +27,7 @@ from deepglo.tasks.project import Project
 from deepglo.tasks.questions.what_if import what_if
 from deepglo.tasks.reports.wording import number
 from deepglo.tasks.store import SalesStore
-from deepglo.tasks.training.fitting import register, train_factors, train_hybrid
+from deepglo.tasks.training import register, train_factors, train_hybrid
 from deepglo_core.models import load_forecaster
 
 PLANTED = ((1.5, -1.5), (2.0, -0.8))

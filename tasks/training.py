@@ -101,7 +101,8 @@ def run_gate(
 ) -> GateResult:
     """Backtest the saved challenger into `folder`, against the live model or else seasonal naive."""
     project, settings, series = attempt.project, attempt.project.settings, history.series_count
-    history = sample_history(attempt.series_of(history), SERIES_CHECKED)
+    history = attempt.series_of(history)
+    sample = sample_history(history, SERIES_CHECKED)
     forecasters = {"challenger": load_forecaster(challenger)}
     if live:
         forecasters["live"] = load_forecaster(Registry(project).folder(live.id))
@@ -110,19 +111,19 @@ def run_gate(
     forecast = settings.forecast.model_copy(update={"horizon": window.days})
     over_window = replace(project, settings=settings.model_copy(update={"forecast": forecast}))
     try:
-        scores = score_last_window(over_window, history, forecasters, runtime, folder)
+        scores = score_last_window(over_window, history, forecasters, runtime, folder, sample)
     except ModelError:
         if not live:
             raise
         # A live model that can no longer forecast must not stop the training that would replace it.
         live = None
         del forecasters["live"]
-        scores = score_last_window(over_window, history, forecasters, runtime, folder)
+        scores = score_last_window(over_window, history, forecasters, runtime, folder, sample)
     rival_wql = scores["live" if live else STAND_IN][GATE_METRIC]
     result = decide(window, scores["challenger"][GATE_METRIC], live.id if live else STAND_IN, rival_wql)
     remarks = [result.reason, *["It was a trial, trained briefly."] * attempt.trial]
-    remarks += [f"The gate took {history.series_count:,} of the {series:,} series."] * (history.series_count < series)
-    return result.model_copy(update={"reason": " ".join(remarks)})
+    remarks += [f"The gate took {sample.series_count:,} of the {series:,} series."] * (sample.series_count < series)
+    return result.model_copy(update={"reason": " ".join(remarks), "trial": attempt.trial})
 
 
 def decide(window: Window, challenger_wql: float | None, rival: str, rival_wql: float | None) -> GateResult:

@@ -137,4 +137,8 @@ def stack_plans(plans: Sequence[pd.DataFrame], known: Collection[str]) -> pd.Dat
     # Categories that differ would be joined as text, row by row.
     coded = [c for c in columns if all(isinstance(plan[c].dtype, pd.CategoricalDtype) for plan in whole)]
     stacked = pd.concat([plan.drop(columns=coded) for plan in whole], ignore_index=True)
-    return stacked.assign(**{c: union_categoricals([plan[c] for plan in whole]) for c in coded})[list(columns)]
+    for column in coded:
+        # A part with no rows has categories of no type.
+        parts = [plan[column].cat for plan in whole]
+        stacked[column] = union_categoricals([one.set_categories(one.categories.astype("str")) for one in parts])
+    return stacked[list(columns)]

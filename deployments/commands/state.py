@@ -113,7 +113,7 @@ def list_models(as_json: JsonOption = False, project: ProjectOption = HERE) -> N
             scores = (
                 number(wql, ".2%") if wql is not None else "" for wql in (card.gate.challenger_wql, card.gate.rival_wql)
             )
-            rows.append([card.id, state, card.name, card.gate.outcome, *scores])
+            rows.append([card.id, state, card.name, card.gate.outcome + " (trial)" * card.gate.trial, *scores])
         print_table(["Id", "State", "Model", "Gate", "WQL", "Rival's"], rows)
 
 

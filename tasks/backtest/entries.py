@@ -103,14 +103,18 @@ def forecast_windows(
     runtime: Runtime,
     folder: Path,
     tables: Callable[[Forecasting], Tables],
+    sample: History | None = None,
 ) -> ModelRun:
+    """With a `sample`, only that is forecast. The model still rolls on all series, as on a night."""
     entry = ModelRun()
     for done, window in enumerate(windows):
         runtime.progress(f"Forecast with {forecaster.name}", done, len(windows))
         then, target = history.until(pd.Timestamp(window.as_of)), folder / str(window.as_of)
         elapsed = _stopwatch()
         rolled = forecaster.roll(then, runtime)
-        job = Forecasting(rolled, then, project.settings.forecast, model_id, runtime.device)
+        job = Forecasting(
+            rolled, sample.until(then.as_of) if sample else then, project.settings.forecast, model_id, runtime.device
+        )
         summary = write_tables(job, runtime.map, target, tables(job))
         entry += ModelRun(
             (target,), None, elapsed(), Counter(summary.methods), _diagnostics(rolled.diagnostics(), window)

@@ -242,19 +242,28 @@ def last_window_start(history: History, horizon: int) -> pd.Timestamp:
 
 
 def score_last_window(
-    project: Project, history: History, forecasters: Mapping[str, Forecaster], runtime: Runtime, folder: Path
+    project: Project,
+    history: History,
+    forecasters: Mapping[str, Forecaster],
+    runtime: Runtime,
+    folder: Path,
+    sample: History | None = None,
 ) -> dict[str, Scores]:
     """Score each forecaster on the horizon that ends at `history.as_of`, and ready `folder` for `write_report`.
 
-    The report is about the first.
+    The report is about the first. With a `sample` of the history, only that is scored.
     """
     horizon = project.settings.forecast.horizon
     windows = [Window.after(last_window_start(history, horizon).date(), horizon, Step.of(history.step))]
     with scratch_folder(project.backtests) as work:
         entries = {
-            name: forecast_windows(project, history, forecaster, name, windows, runtime, work / str(number), _no_sums)
+            name: forecast_windows(
+                project, history, forecaster, name, windows, runtime, work / str(number), _no_sums, sample
+            )
             for number, (name, forecaster) in enumerate(forecasters.items())
         }
         ranked_by = GATE_METRIC if project.settings.sales.stockout else "wql"
-        results = score_entries(project, history, entries, windows, runtime, folder, ranked_by=ranked_by, sums=False)
+        results = score_entries(
+            project, sample or history, entries, windows, runtime, folder, ranked_by=ranked_by, sums=False
+        )
     return {name: result.scores for name, result in results.models.items()}

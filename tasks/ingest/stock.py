@@ -35,8 +35,8 @@ def take_in_stock(project: Project, draft: Snapshot, series: pd.DataFrame) -> tu
         counts = reader.table(STOCK_TABLE, settings.stock, reader.counts, draft)
         if settings.open_orders:
             step = draft.commit.observed[-1][1] if draft.commit.observed else 0
-            first, last, coming = (pd.Timestamp(draft.commit.grid.last_day(step + by)) for by in (-STEPS_BACK, 0, 1))
-            orders = reader.table(OPEN_ORDERS_TABLE, settings.open_orders, partial(reader.orders, coming), draft)
+            first, last = (pd.Timestamp(draft.commit.grid.last_day(one)) for one in (step - STEPS_BACK, step))
+            orders = reader.table(OPEN_ORDERS_TABLE, settings.open_orders, partial(reader.orders, last), draft)
             if orders is None:
                 counts = None  # Ordering without them would order them again.
             else:
@@ -112,8 +112,8 @@ class _Reader:
                 return _last_two(_newest(files, DATE))
         return _newest(files, DATE)
 
-    def orders(self, coming: pd.Timestamp, source: SourceSettings, deliveries: list[Delivery]) -> pd.DataFrame:
-        """An order that is due after `coming` cannot have left its list by arriving."""
+    def orders(self, as_of: pd.Timestamp, source: SourceSettings, deliveries: list[Delivery]) -> pd.DataFrame:
+        """An order that is due after `as_of` cannot have left its list by arriving."""
         nothing = self.nothing(ARRIVES, QUANTITY)
 
         def read(delivery: Delivery, problems: list[Problem]) -> pd.DataFrame:
@@ -126,23 +126,24 @@ class _Reader:
         lists, doubtful = [], []
         for *earlier, last in _versions(deliveries):
             lists.append(read(last, self._problems))
-            for before in (read(delivery, []) for delivery in earlier[-1:]):
-                doubtful.append(self._if_separate(before[before[ARRIVES] > coming], lists[-1]))
+            to_come = (rows[rows[ARRIVES] > as_of] for rows in (read(one, []) for one in reversed(earlier)))
+            if earlier and self._may_be_separate(before := next(to_come), lists[-1]):
+                doubtful += [rows.assign(**{QUANTITY: float("nan")}) for rows in (before, *to_come)]
         orders = pd.concat([self._unless_repeated(pd.concat(lists, ignore_index=True)), *doubtful], ignore_index=True)
         return _newest([nothing, _added_up(orders[nothing.columns], ARRIVES, QUANTITY)], ARRIVES)
 
-    def _if_separate(self, before: pd.DataFrame, last: pd.DataFrame) -> pd.DataFrame:
-        """A version that repeats none of the orders still to come may be a purchase order of its own."""
-        same = [SERIES, _ORDER if (last[_ORDER] != "").all() else ARRIVES]
-        if before.empty or last.empty or len(before[same].merge(last[same])):
-            return before[:0]
-        found = f"{last[_FILE].iloc[0]} repeats none of the orders in {before[_FILE].iloc[0]} that are still to come"
+    def _may_be_separate(self, before: pd.DataFrame, last: pd.DataFrame) -> bool:
+        """A version that repeats few of the orders still to come may be a purchase order of its own."""
+        same = [SERIES, _ORDER] if (last[_ORDER] != "").all() else [SERIES, ARRIVES, QUANTITY]
+        if last.empty or 2 * len(before[same].merge(last[same].drop_duplicates())) >= len(before):
+            return False
+        found = f"{last[_FILE].iloc[0]} lacks most of the orders in {before[_FILE].iloc[0]} that are still to come"
         fix = (
-            "Their series get no order. If it replaces that file, delete the earlier ones. If they add up, name "
-            "them by their order numbers, and put those in a column `order`."
+            "Series that earlier files have on order get no more. If it replaces them, delete them. If they add "
+            "up, name them by their order numbers, and put those in a column `order`."
         )
         self._problems.append(Problem(check=OPEN_ORDERS_TABLE, level="quarantine", found=found, fix=fix))
-        return before.assign(**{QUANTITY: float("nan")})
+        return True
 
     def _unless_repeated(self, rows: pd.DataFrame) -> pd.DataFrame:
         """A series in two lists may have two orders, or one that has moved. Only their numbers can tell."""

@@ -30,6 +30,8 @@ class GateResult(BaseModel, frozen=True):
     """The live model's id, or `seasonal_naive`."""
     challenger_wql: float | None = None
     rival_wql: float | None = None
+    trial: bool = False
+    """Whether the challenger was trained only briefly, on a sample."""
 
 
 class ModelCard(Record, frozen=True):

@@ -114,7 +114,9 @@ class Layout:
             keys = self._keys(sold, demand)
         elif keys:
             self._doubt([sold.columns[key] for key in keys if key != date.name], sold)
-        self._ask_of_types(sold, keys, quantity, exclude, {*given, *self._named(hints.keep), *own_keys, *demand})
+        # A value that no line has may be mistyped, so it settles nothing.
+        met = [name for name, values in given.items() if matching(lines.columns[name].text, values).any()]
+        self._ask_of_types(sold, keys, quantity, exclude, {*met, *self._named(hints.keep), *own_keys, *demand})
         store = next((key for key in keys if names.STORE(key) or key in lines.first_line_only), None)
         for key in (key for key in keys if key != store and key in lines.columns):
             # Fees, tips and headings have no product. A stray blank is a fault, which validation reports.

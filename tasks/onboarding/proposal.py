@@ -33,6 +33,7 @@ from deepglo_core.errors import DataError, DeepGLOError
 TOP_SERIES = 5
 _CODE_PAGES = {"cp1252": "Western Europe and the Americas", "cp1250": "Central Europe", "cp1251": "Cyrillic"}
 _CODE_PAGES |= {"cp1253": "Greek", "cp932": "Japan", "cp949": "Korea", "gb18030": "China", "big5": "Taiwan"}
+_CODE_PAGES |= {"cp850": "DOS"}
 
 
 @dataclass(frozen=True)

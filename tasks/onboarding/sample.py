@@ -1,5 +1,6 @@
 """A bounded sample of a source whose separator and header are not yet known."""
 
+import re
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -83,7 +84,8 @@ def is_plainly_latin(deliveries: list[Delivery]) -> bool:
     for delivery in (spread := _spread(deliveries)):
         with open_unpacked(delivery) as file:
             start += file.read(ENCODING_BYTES // len(spread))
-    return start.decode("cp1252", "replace") == start.decode("cp1250", "replace")
+    is_dos = re.search(rb"[A-Za-z][\x81-\x91\x93-\x95\x98-\x9f][a-z]", start)  # Its accents are punctuation in both.
+    return not is_dos and start.decode("cp1252", "replace") == start.decode("cp1250", "replace")
 
 
 def _excerpts(finder: "_HeaderFinder", source: SourceSettings, budget: int) -> Iterator[Cells]:

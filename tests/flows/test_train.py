@@ -80,7 +80,7 @@ def test_a_trial_that_loses_is_made_again_in_full(prefect_server, tmp_path, monk
     monkeypatch.setattr(training, "fit_factors", lambda history, horizon, *_: SeasonalNaive(horizon, 1))
     monkeypatch.setattr(training, "FEWEST_STEPS", 20)
     done = train(str(shop.open()))
-    assert (asked, done.gate.outcome, "a trial" in done.gate.reason) == (steps, "passed", trial_wins)
+    assert (asked, done.gate.outcome, done.gate.trial) == (steps, "passed", trial_wins)
     assert (done.chosen.settings.steps, done.rejected) == (None, None)
 
 

@@ -88,7 +88,7 @@ def test_a_code_page_and_coded_returns_write_nothing_until_flags_settle_them(fol
     lines = "".join(f"Crème,2024-01-01,{line}\n" for line in ("S,5", "R,2"))
     (folder / "data/sales.csv").write_bytes(f"sku,date,type,units\n{lines}".encode("cp1252"))
     command = ["init", folder / "data", "--project", folder]
-    for flag, answer in (("--encoding", "cp1252"), ("--exclude", "type=R")):
+    for flag, answer in (("--encoding", "cp1252"), ("--exclude", "type=Return"), ("--exclude", "type=R")):
         with pytest.raises(SettingsError, match=flag):
             deepglo(*command)
         command += [flag, answer]

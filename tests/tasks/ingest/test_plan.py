@@ -82,3 +82,11 @@ def test_a_plan_replaced_every_night_keeps_each_days_last_word_in_few_parts(tmp_
         chain.write(f"{night}.csv", sales(night)).write("plan.csv", plan, ".").night()
     assert chain.panel(ahead=3).numbers["promo"][0, 1:].tolist() == [1, 2, 3, 4, 5, 5, 5]
     assert len(chain.store.snapshot().commit.plans) == 3
+
+
+def test_a_plan_file_may_have_no_row_for_some_partition(tmp_path, monkeypatch):
+    monkeypatch.setattr("deepglo.tasks.store.grid.PARTITION_SERIES", 4)
+    chain = Chain(tmp_path, {"plan": {"source": "plan"}}, known=["promo"]).write("a.csv", sales(range(30), promo=0))
+    chain.write("all.csv", sales([31], promo=1).drop(columns="units"), "plan")
+    chain.write("one.csv", f"store,sku,date,promo\nA,x,{day(33)},1\n", "plan").night()
+    assert chain.panel(ahead=5).numbers["promo"][:, 30:].sum(axis=0).tolist() == [0, 12, 0, 1, 0]

@@ -122,6 +122,13 @@ def test_a_purchase_order_named_by_its_date_does_not_quietly_replace_the_one_bef
         assert "po_2024-01-20.csv" in problem(lists.report, "open_orders").message
 
 
+def test_every_earlier_purchase_order_that_is_still_due_stops_its_series(lists):
+    for place, lines in enumerate([["w,30,5"], ["x,21,5", "y,30,5"], ["y,30,2"]]):
+        rows = (f"A,{sku},{day(int(due))},{units}\n" for sku, due, units in (line.split(",") for line in lines))
+        lists.write(f"po_2024-01-1{place}.csv", NO_ORDERS + "".join(rows), "open")
+    assert orders(lists)["quantity"].isna().tolist() == [True, True, True, False]
+
+
 def test_without_the_open_orders_nothing_is_ordered_until_they_have_once_been_read(chain):
     chain.write("a.csv", counts(w=0), "stock").write("open.csv", "store,sku,when,quantity\n", ".")
     assert orders(chain)["quantity"].isna().all()

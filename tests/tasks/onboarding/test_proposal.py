@@ -183,7 +183,9 @@ def test_emoji_do_not_make_a_utf8_file_look_like_a_code_page(tmp_path):
     assert proposal_for(tmp_path, text).sales["encoding"] == "utf-8"
 
 
-@pytest.mark.parametrize(("encoding", "sku"), [("cp1252", "Crème brûlée"), ("cp1250", "Čaj"), ("cp932", "緑茶")])
+@pytest.mark.parametrize(
+    ("encoding", "sku"), [("cp1252", "Crème brûlée"), ("cp1250", "Čaj"), ("cp932", "緑茶"), ("cp850", "Käse")]
+)
 def test_a_code_page_that_is_in_doubt_is_asked_for(tmp_path, encoding, sku):
     text = f"sku,date,units\n{sku},2024-01-01,1\n".encode(encoding)
     with pytest.raises(SettingsError, match=rf"sales\.csv is not utf-8 text.*{encoding} for.*--encoding"):
