@@ -56,6 +56,7 @@ def write_m5(root: Path, task: Task) -> None:
     sales[loaded].to_parquet(root / SALES / "history.parquet", index=False)
     sales.loc[~loaded, ["id", "date", *settings["sales"]["known"]]].to_parquet(root / "plan.parquet", index=False)
     _write_nights(root, sales[~loaded & (sales["date"] <= last_night)])
+    del settings["sales"]["frequency"]  # Release 0.1.0 has no such setting.
     _write_settings(root, settings["sales"], settings["attributes"]["source"])
 
 
